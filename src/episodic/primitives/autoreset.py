@@ -1,0 +1,99 @@
+"""Which rows of an environment's output are steps, under each way of resetting.
+
+| mode      | after an episode ends                                                      |
+|-----------|----------------------------------------------------------------------------|
+| next_step | the next row is a reset: it shows the first observation, and is not a step |
+| same_step | the ending row already shows the next episode's first observation          |
+| disabled  | nothing, until the user resets the environment and calls `start`           |
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from episodic.primitives.arrays import Array, Index, has_true
+from episodic.primitives.checks import as_array, as_integers, whole_number
+
+MODES = ("next_step", "same_step", "disabled")
+
+
+class Autoreset:
+    """The mode, and the environments whose next row is a reset.
+
+    `lead` is the leading shape of every input: () for one environment with no batch axis.
+    """
+
+    def __init__(self, num_envs: int | None, mode: Any) -> None:
+        if num_envs is not None and mode is None:
+            raise ValueError(
+                f"autoreset is required with num_envs, as one of {MODES}, since a wrong guess "
+                "corrupts data silently; Gymnasium's vector environments default to 'next_step'"
+            )
+        self.mode = "disabled" if mode is None else str(getattr(mode, "name", mode)).lower()
+        if self.mode not in MODES:
+            raise ValueError(f"autoreset must be one of {MODES}, not {mode!r}")
+        self.num_envs = None if num_envs is None else whole_number("num_envs", num_envs)
+        self.lead = () if self.num_envs is None else (self.num_envs,)
+        self.resetting = np.zeros(self.num_envs or 1, bool)
+
+    def chosen(self, envs: Any) -> tuple[Index, bool]:
+        """The environments that `envs=` names, and whether it is a mask over a whole batch."""
+        if self.num_envs is None:
+            raise ValueError("envs= needs num_envs; there is one environment, with no batch axis")
+        array = as_array("envs", envs)
+        if array.dtype == bool:
+            if array.shape != self.lead:
+                raise ValueError(f"the mask envs has shape {array.shape}, not {self.lead}")
+            return array.nonzero()[0], True
+        lanes = as_integers("envs", array)
+        listed = lanes.tolist() if lanes.ndim == 1 else None
+        if listed is None or len(set(listed)) != len(listed):
+            raise ValueError(f"envs must be a list of distinct integers or a mask, not {envs!r}")
+        if listed and (min(listed) < 0 or max(listed) >= self.num_envs):
+            raise ValueError(f"envs must lie from 0 to {self.num_envs - 1}, not {envs!r}")
+        return lanes.copy(), False
+
+    def reset_rows(self, lanes: Index | slice, ended: Array) -> Array | None:
+        """Which rows of `ended`, [K] or [T, K], are resets; None if none is. Changes nothing."""
+        if self.mode != "next_step":
+            return None
+        resets = self.resetting[lanes].copy()
+        if ended.ndim == 2:
+            resets = np.concatenate([resets[None], ended])[:-1]
+        if not has_true(resets):
+            return None
+        if has_true(resets & ended):
+            env = np.arange(len(self.resetting))[lanes][(resets & ended).nonzero()[-1][0]]
+            raise ValueError(
+                f"terminated or truncated is set on the row after environment {env} ended, which "
+                "under autoreset='next_step' is a reset; is the mode 'same_step' or 'disabled'?"
+            )
+        return resets
+
+    def advance(self, lanes: Index | slice, ended: Array) -> None:
+        """Take note of the latest row [K]."""
+        if self.mode == "next_step":
+            self.resetting[lanes] = ended
+
+    def restart(self, lanes: Index | slice) -> None:
+        """These environments were reset by hand, so no reset row is due."""
+        self.resetting[lanes] = False
+
+
+def autoreset_of(env: Any) -> tuple[int | None, Any]:
+    """The `num_envs` and the autoreset mode that an environment declares."""
+    base = getattr(env, "unwrapped", env)
+    if hasattr(env, "step_wait") and hasattr(env, "env_method"):  # Stable-Baselines3's VecEnv
+        return env.num_envs, "same_step"
+    # The attribute comes first: Gymnasium shares one metadata dict among all vector environments
+    # of a class, so the metadata holds the mode of whichever was made last.
+    mode = getattr(base, "autoreset_mode", getattr(env, "metadata", {}).get("autoreset_mode"))
+    if hasattr(env, "num_envs"):
+        return env.num_envs, mode
+    while env is not base:
+        if type(env).__name__ == "Autoreset":  # Gymnasium's wrapper for a single environment
+            return None, "next_step"
+        env = env.env
+    return None, None

@@ -1,0 +1,103 @@
+"""Checks of arguments and arrays at the door. Each returns the value in its working form."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from episodic.primitives.arrays import INT, Array, Index, has_false, largest, smallest
+
+BOOL = np.dtype(bool)
+_FITS_IN = {"b": "biufc", "i": "biufc", "u": "biufc", "f": "fc", "c": "c"}
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def real_number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
+    if not isinstance(value, float | numbers.Real) or not least <= float(value) <= most:
+        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return float(value)
+
+
+def as_array(name: str, value: Any) -> Array:
+    """A NumPy, JAX or CPU PyTorch array, or a list, as a NumPy array. It may share memory."""
+    if type(value) is not np.ndarray:
+        try:
+            value = np.asarray(value.detach() if hasattr(value, "detach") else value)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{name} cannot be read as an array: {error}") from error
+    array: Array = value
+    if array.dtype.hasobject:
+        raise ValueError(f"{name} holds Python objects or None; give numbers of one shape")
+    return array
+
+
+def as_integers(name: str, value: Any) -> Index:
+    array = as_array(name, value)
+    if array.dtype == INT:
+        return array
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must be integers, not {array.dtype}")
+    return conform(name, array, INT, array.shape) if array.size else array.astype(INT)
+
+
+def as_flags(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Booleans of exactly this shape, from booleans or from zeros and ones."""
+    array = with_shape(name, as_array(name, value), shape)
+    if array.dtype == BOOL:
+        return array
+    if array.dtype.kind not in "iuf" or ((array != 0) & (array != 1)).any():
+        raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+    return array.astype(BOOL)
+
+
+def with_shape(name: str, array: Array, shape: tuple[int, ...]) -> Array:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, not {shape}; reshape it to match")
+    return array
+
+
+def conform(name: str, value: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """`value` in this dtype and exactly this shape. Floats may round; nothing else may change."""
+    array = with_shape(name, as_array(name, value), shape)
+    if array.dtype == dtype:
+        return array
+    if dtype.kind not in _FITS_IN.get(array.dtype.kind, "") and not np.can_cast(array.dtype, dtype):
+        raise ValueError(
+            f"{name} is {array.dtype}, which would not survive in its {dtype} field; "
+            "cast it, or give the field a wider dtype from the start"
+        )
+    if dtype.kind in "biu" and array.size and not np.can_cast(array.dtype, dtype):
+        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        for extreme in (smallest(array), largest(array)):
+            if not low <= extreme <= high:
+                raise ValueError(
+                    f"{name} holds {extreme}, outside the range of its {dtype} field; "
+                    "give the field a wider dtype from the start"
+                )
+    return array.astype(dtype)
+
+
+def finite(name: str, array: Array) -> Array:
+    if has_false(np.isfinite(array)):
+        bad = array[~np.isfinite(array)].flat[0]
+        raise ValueError(f"{name} holds {bad}; it must be finite in {array.dtype}")
+    return array
+
+
+def as_weights(name: str, value: Any, count: int) -> Array:
+    """`count` float64 weights that are finite, not negative and not all zero, largest 1."""
+    weights = finite(name, conform(name, value, np.dtype(np.float64), (count,)))
+    if (weights < 0).any() or not weights.any():
+        raise ValueError(f"{name} must not be negative or all zero")
+    scaled: Array = weights / weights.max()
+    return scaled

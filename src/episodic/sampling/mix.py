@@ -1,0 +1,92 @@
+"""Batches made of several samplers' batches, such as half offline and half online."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from episodic.primitives import nest
+from episodic.primitives.arrays import Array, Index
+from episodic.primitives.checks import as_weights
+from episodic.primitives.nest import Path
+from episodic.primitives.state import Saveable, State
+from episodic.sampling.prioritized import Prioritized
+from episodic.sampling.sampler import Batch, Sampler, Shape, checked_shape
+from episodic.sampling.views.base import name_clash
+from episodic.sampling.views.whole import WholeEpisodes
+
+
+class Mix(Saveable):
+    """Gives each sampler its share of every batch, interleaved, and adds "source" [B].
+
+    A share that is not a whole number of rows is rounded up or down at random, so that it is
+    exact on average. Fields whose dtypes differ get one that holds both.
+    """
+
+    def __init__(self, samplers: Sequence[Sampler], weights: Any = None) -> None:
+        self.samplers = list(samplers)
+        if not self.samplers or not all(isinstance(one, Sampler) for one in self.samplers):
+            raise TypeError("Mix takes a list of at least one Sampler")
+        if any(isinstance(sampler.by, Prioritized) for sampler in self.samplers):
+            raise ValueError("Mix takes no prioritized samplers, whose ids would collide in update")
+        count = len(self.samplers)
+        self._weights = as_weights("weights", np.ones(count) if weights is None else weights, count)
+        self._cumulative = self._weights.cumsum() / self._weights.sum()
+        self._layouts: dict[tuple[int, ...], tuple[Index, list[Index]]] = {}
+
+    def can_sample(self) -> bool:
+        return all(one.can_sample() for one, weight in zip(self.samplers, self._weights) if weight)
+
+    def sample(self, batch_size: Shape, *, rng: np.random.Generator | None = None) -> Batch:
+        shape = checked_shape(batch_size)
+        source, places = self._layouts.get(shape) or self._layout(shape, rng or self.samplers[0].rng)
+        drawn = [(one, at) for one, at in zip(self.samplers, places) if len(at)]
+        parts = [nest.flatten(one.sample(len(at), rng=rng)) for one, at in drawn]
+        for part in parts[1:]:
+            if part.keys() != parts[0].keys():
+                nest.require_same_paths(parts[0], part, "one sampler of the Mix (see fields=)")
+        if nest.under(parts[0], "source"):
+            raise name_clash("source")
+        batch = {"source": source.reshape(shape).copy()}
+        for path in parts[0]:
+            merged = self._merged(path, [part[path] for part in parts], [at for _, at in drawn])
+            batch[path] = merged.reshape(shape + merged.shape[1:])  # type: ignore[index]
+        return nest.unflatten(batch)
+
+    def _layout(self, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Index, list[Index]]:
+        """The sampler of each row, and the rows of each sampler."""
+        bounds = np.round(self._cumulative * shape[-1], 9)
+        exact = (bounds == np.floor(bounds)).all()
+        count = math.prod(shape[:-1])
+        rows = np.arange(shape[-1]) + (np.full((count, 1), 0.5) if exact else rng.random((count, 1)))
+        source = bounds[:-1].searchsorted(rows, "right")
+        # Sorting the rows by how far through its sampler's share each one is interleaves them.
+        lows = np.append(0, bounds[:-1])[source]
+        order = ((rows - lows) / np.maximum(bounds[source] - lows, 1e-9)).argsort(kind="stable")
+        source = np.take_along_axis(source, order, 1).ravel()
+        layout = source, [np.flatnonzero(source == number) for number in range(len(bounds))]
+        if exact:
+            self._layouts = {shape: layout}
+        return layout
+
+    def _merged(self, path: Path, parts: list[Array], places: list[Index]) -> Array:
+        whole = parts[0].ndim > 1 and isinstance(self.samplers[0].view, WholeEpisodes)
+        shapes = {part.shape[1 + whole :] for part in parts}
+        if len(shapes) > 1:
+            raise ValueError(f"the samplers of the Mix give {nest.name_of(path)} the shapes {shapes}")
+        row = max(part.shape[1:] for part in parts)
+        merged = np.empty((sum(map(len, parts)), *row), np.result_type(*parts))
+        if whole:
+            merged[...] = -1 if path == ("step_id",) else 0
+        for part, at in zip(parts, places):
+            merged[(at, slice(part.shape[1])) if whole else at] = part
+        return merged
+
+    def state(self) -> State:
+        return {"samplers": self.samplers, "weights": self._weights}
+
+    def __setstate__(self, state: State) -> None:
+        Mix.__init__(self, state["samplers"], state["weights"])

@@ -1,0 +1,168 @@
+"""Drawing eligible anchors: by length, uniformly, by episode, or by weights.
+
+A selection proposes anchors cheaply and keeps the eligible ones. When few survive, the rest are
+drawn from an exact table of the episodes. Both follow the same distribution, and which is used
+depends only on the data and the generator.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from episodic.primitives.arrays import INT, Array, Index, constant, smallest
+from episodic.primitives.checks import as_weights
+from episodic.sampling.eligibility import Eligibility, rows_between
+from episodic.sources.marks import UNSTORED
+from episodic.sources.store import Store
+
+
+class Selection:
+    """A subclass gives the weight of each episode, and may propose anchors in the same way."""
+
+    def __init__(self, store: Store, rule: Eligibility) -> None:
+        self.store, self.rule = store, rule
+        self._version = -1
+        self._frontier = store.heads
+        self._table: tuple[Index, Index, Index] | None = None
+        self._cumulative: Array | None = None
+        self._witness = np.zeros(0, INT)
+
+    def weights(self, slots: Index, count: Index) -> Array:
+        """The weights of episodes that hold `count` anchors."""
+        raise NotImplementedError
+
+    def propose(self, rng: np.random.Generator, size: int) -> Index:
+        """About `size` candidates' rows, without those that are not eligible."""
+        return self._from_table(rng, size)
+
+    def draw(self, rng: np.random.Generator, size: int) -> Index:
+        rows = self.propose(rng, size) if len(self.store.start) else np.zeros(0, INT)
+        if len(rows) >= size:
+            return rows if len(rows) == size else rows[:size]
+        # A dataset's table is built once. A buffer's is renewed after an add, so it waits longer.
+        patience = min(64 * size, len(self.store.start)) if self.store.live else 0
+        budget = max(4 * size, patience) + 256
+        parts, kept, tried = [rows], len(rows), size
+        while kept < size:
+            more = int((size - kept) * (tried + 1) / (kept + 1) * 1.25) + 8
+            tried += more
+            exact = tried > budget or not len(self.store.start)
+            parts.append(self._from_table(rng, size - kept) if exact else self.propose(rng, more))
+            kept += len(parts[-1])
+        return np.concatenate(parts)[:size]
+
+    def can_draw(self) -> bool:
+        # One episode that held an anchor last time nearly always still does.
+        if len(self.rule.table(self.store, self._witness)[0]):
+            return True
+        self._witness = self._eligible_episodes()[0][-1:]
+        return len(self._witness) > 0
+
+    def nothing_to_draw(self) -> ValueError:
+        return ValueError(self.rule.why_nothing(self.store))
+
+    def _eligible_episodes(self) -> tuple[Index, Index, Index]:
+        store = self.store
+        if self._table is None or self._version != store.version:
+            frontier = store.frontier(self.rule.finished_only)
+            candidates = None
+            new = (frontier - self._frontier).sum() + self.rule.ahead * store.num_lanes
+            if self._table is not None and new + len(self._table[0]) < len(store.start) // 4:
+                # Only episodes near the newest steps can have gained an anchor.
+                rows = rows_between(store, self._frontier - self.rule.ahead, frontier)
+                candidates = np.union1d(self._table[0], store.slots[rows])
+            self._table, self._cumulative = self.rule.table(store, candidates), None
+            self._version, self._frontier = store.version, frontier
+        return self._table
+
+    def _from_table(self, rng: np.random.Generator, size: int) -> Index:
+        slots, first, count = self._eligible_episodes()
+        if self._cumulative is None:
+            self._cumulative = self.weights(slots, count).cumsum(dtype=np.float64)
+        if not len(slots) or not self._cumulative[-1]:
+            raise self.nothing_to_draw()
+        uniform = rng.random(2 * size)
+        picks = self._cumulative.searchsorted(uniform[:size] * self._cumulative[-1], "right")
+        return self._anchors(slots[picks], first[picks], count[picks], uniform[size:])
+
+    def _anchors(self, slots: Index, first: Index, count: Index, uniform: Array) -> Index:
+        """One anchor, uniformly, from each episode that has any."""
+        if smallest(count) <= 0:
+            some = (count > 0).nonzero()[0]
+            slots, first, count, uniform = slots[some], first[some], count[some], uniform[some]
+        steps = (uniform * count).astype(INT)
+        if self.rule.stride > 1:
+            steps *= self.rule.stride
+        steps += first
+        return self.store.rows_at(slots, steps)
+
+
+class ByLength(Selection):
+    def weights(self, slots: Index, count: Index) -> Array:
+        first, stop = self.store.extent(slots)
+        return stop - first
+
+    def propose(self, rng: np.random.Generator, size: int) -> Index:
+        # The episode of a random step is an episode drawn by length, with no search.
+        store, uniform = self.store, rng.random(2 * size)
+        rows = store.random_rows(uniform[:size])
+        slots = store.slots[rows].astype(INT)
+        first, count = self.rule.span(store, slots)
+        if store.live and UNSTORED in store.marks[rows].tobytes():
+            count[store.marks[rows] == UNSTORED] = 0
+        return self._anchors(slots, first, count, uniform[size:])
+
+
+class Uniform(Selection):
+    def weights(self, slots: Index, count: Index) -> Array:
+        return count
+
+    def propose(self, rng: np.random.Generator, size: int) -> Index:
+        if not self.rule.by_marks:
+            size += size // 4 + 4
+        rows = self.store.random_rows(rng.random(size))
+        eligible = self.rule.refusals(self.store, rows)
+        return rows if eligible is None else rows[eligible]
+
+
+class ByEpisode(Selection):
+    def weights(self, slots: Index, count: Index) -> Array:
+        return np.ones(len(slots))
+
+    def propose(self, rng: np.random.Generator, size: int) -> Index:
+        if self.store.live:
+            size += size // 2 + 4  # some slots of a buffer's table are always free
+        uniform = rng.random(2 * size)
+        slots = (uniform[:size] * constant(len(self.store.start), np.float64)).astype(INT)
+        return self._anchors(slots, *self.rule.span(self.store, slots), uniform[size:])
+
+
+class ByWeights(Selection):
+    def __init__(self, store: Store, rule: Eligibility, weights: Any) -> None:
+        super().__init__(store, rule)
+        if store.live:
+            raise ValueError("a Buffer's episodes come and go, so by= takes no weights; use Prioritized")
+        self._weights = as_weights("by (one weight for each episode)", weights, len(store.start))
+
+    def weights(self, slots: Index, count: Index) -> Array:
+        return self._weights[slots]
+
+    def can_draw(self) -> bool:
+        return bool(self._weights[self._eligible_episodes()[0]].any())
+
+    def nothing_to_draw(self) -> ValueError:
+        if len(self._eligible_episodes()[0]):
+            return ValueError("every episode that this view can serve has weight 0")
+        return super().nothing_to_draw()
+
+
+def selection_for(by: Any, store: Store, rule: Eligibility) -> Selection:
+    if not isinstance(by, str):
+        return ByWeights(store, rule, by)
+    # With one anchor in each episode, uniform and by episode are the same.
+    kinds = {"length": ByLength, "uniform": ByEpisode if rule.whole else Uniform, "episode": ByEpisode}
+    if by not in kinds:
+        raise ValueError(f"by must be one of {list(kinds)}, weights or Prioritized(), not {by!r}")
+    return kinds[by](store, rule)

@@ -1,0 +1,1 @@
+"""Views turn anchors into arrays, and say which anchors they can serve."""

@@ -1,0 +1,49 @@
+"""One byte for each row, saying what follows it. The flags of a batch are read from it.
+
+The values are ordered so that each question is one comparison.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from episodic.primitives.arrays import Array, constant
+
+PLAIN = 0  # the episode goes on in the next row
+TERMINAL = 1  # the same, though `terminated` is set (only in datasets)
+TERMINATED = 3  # the episode's last step
+TRUNCATED = 4  # the episode's last step
+LOST = 6  # truncated, with an unknown final observation: the step has no `next_obs`
+UNSTORED = 8  # not a step
+
+_ONE, _ENDS, _TRUNCATED = (constant(mark, np.uint8) for mark in (1, TERMINATED, TRUNCATED))
+_END_MARKS = np.array([[LOST, TERMINATED], [TRUNCATED, TERMINATED]], np.uint8)
+_BOOL = np.dtype(bool)
+
+
+def terminated(marks: Array) -> Array:
+    flags: Array = (marks & _ONE).view(_BOOL)
+    return flags
+
+
+def truncated(marks: Array) -> Array:
+    return marks >= _TRUNCATED
+
+
+def ends(marks: Array) -> Array:
+    """Where the next row does not hold the next step."""
+    return marks >= _ENDS
+
+
+def end_marks(is_terminated: Array, known: Array | bool) -> Array:
+    """The marks of episodes' last steps."""
+    if isinstance(known, bool):
+        return _END_MARKS[int(known)].take(is_terminated)
+    return _END_MARKS[known.astype(int), is_terminated.astype(int)]
+
+
+def all_plain(marks: Array) -> bool:
+    return marks.tobytes() == bytes(marks.size)
+
+
+FLAGS = {("terminated",): terminated, ("truncated",): truncated}

@@ -1,0 +1,128 @@
+"""Strategies, builders and assertions that the tests share."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from model import Model
+
+import episodic as ep
+from episodic.primitives import nest
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT.parent / "shared" / "data"
+NAMES = ["obs", "action", "reward", "terminated", "truncated", "next_obs", "timestep", "step_id"]
+
+
+def sample_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"the public data file {name} is not beside the project")
+    return DATA / name
+
+
+def field_lists(names=NAMES):
+    return st.none() | st.lists(st.sampled_from(names), min_size=1, unique=True)
+
+
+@st.composite
+def windows(draw):
+    length = draw(st.integers(1, 5))
+    cross = draw(st.integers(0, 3)) == 0
+    pad = None if cross else draw(st.sampled_from([None, "zero", "edge"]))
+    fields = draw(field_lists([name for name in NAMES if name != "next_obs" or not cross]))
+    if fields and draw(st.booleans()):
+        longer = {name: name == "obs" and not cross for name in fields}
+        fields = {name: length + longer[name] - draw(st.integers(0, length - 1)) for name in fields}
+    return ep.Windows(
+        length,
+        pad=pad,
+        before=draw(st.integers(0, length - 1)),
+        after=draw(st.none() | st.integers(0, length)) if pad else None,
+        stride=draw(st.sampled_from([1, 1, 2, 3])),
+        fields=fields,
+        cross_episodes=cross,
+    )
+
+
+@st.composite
+def transitions(draw):
+    n_step = draw(st.sampled_from([1, 1, 2, 3, 10]))
+    gamma = 0.5 if n_step > 1 else draw(st.sampled_from([None, 0.5]))
+    return ep.Transitions(n_step, gamma, draw(st.none() | st.integers(1, 3)), draw(field_lists()))
+
+
+def views():
+    return windows() | transitions() | st.builds(ep.WholeEpisodes, field_lists())
+
+
+def model_of(lengths, endings=("truncated",), discounts=False):
+    """Finished episodes in one lane. An ending is terminated or truncated, maybe with a "?" for
+    an unknown final observation; "flagged" is truncated, with `terminated` on its first step."""
+    model, ids = Model(discounts=discounts), itertools.count()
+    for number, (length, ending) in enumerate(zip(lengths, itertools.cycle(endings))):
+        model.start(0, number)
+        for t in range(length):
+            last, step_id = t == length - 1, next(ids)
+            terminated = last if "terminated" in ending else ending == "flagged" and t == 0
+            model.add(0, step_id, step_id % 5 + 1, 0.5 ** (t % 2), terminated, last, "?" not in ending)
+    return model
+
+
+def source_of(model, kind):
+    """The model's episodes as `Episodes`, or in a `Buffer` with the same ids."""
+    data = model.as_episodes()
+    if kind == "episodes":
+        return data
+    buffer = ep.Buffer(data.num_steps)
+    buffer.extend(data)
+    return buffer
+
+
+def feed(buffer, observations, end=None):
+    """One episode through these observations, with reward 1. `end` names its last flag."""
+    buffer.start(observations[0])
+    for t, obs in enumerate(observations[1:], 2):
+        last = t == len(observations)
+        buffer.add(0, obs, 1.0, last and end == "terminated", last and end == "truncated")
+    return buffer
+
+
+def everything(source, view, **options):
+    sampler = ep.Sampler(source, view, **options)
+    return sampler.get(sampler.ids())
+
+
+def assert_batch(batch, expected):
+    """Each row is what the model reads at its id, and the arrays are the user's own."""
+    arrays = list(batch.values())
+    assert all(array.flags.writeable and array.flags.c_contiguous for array in arrays)
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))
+    for row, step_id in enumerate(batch["id"].tolist()):
+        wanted = expected[step_id]
+        assert set(batch) - {"id", "weight"} == set(wanted)
+        for name, value in wanted.items():
+            if "length" in wanted and name != "length":
+                fill = [-1 if name == "step_id" else 0]
+                value = value + fill * (batch["length"].max() - len(value))
+            assert batch[name][row].tolist() == value, (name, step_id)
+
+
+def assert_frequencies(drawn, probabilities):
+    """Only possible values are drawn, each within five standard deviations of its expectation."""
+    counts = dict(zip(*(part.tolist() for part in np.unique(drawn, return_counts=True))))
+    assert all(probabilities.get(value, 0) > 0 for value in counts)
+    for value, chance in probabilities.items():
+        expected = chance * np.size(drawn)
+        assert abs(counts.get(value, 0) - expected) <= 5 * np.sqrt(expected * (1 - chance)) + 3
+
+
+def assert_same(a, b):
+    """Two nests, or two `Episodes`, with equal structure, dtypes and values."""
+    if isinstance(a, ep.Episodes):
+        a, b = a.state(), b.state()
+    a, b = nest.flatten(a), nest.flatten(b)
+    assert a.keys() == b.keys()
+    for path in a:
+        np.testing.assert_array_equal(a[path], b[path], str(path), strict=True)
