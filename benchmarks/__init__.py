@@ -1,0 +1,1 @@
+"""Side-by-side timings of episodic and its peers. Run them with `make bench`."""

@@ -1,0 +1,87 @@
+"""Putting steps into a buffer. Episodes end as often as in the workload, and the ends are timed."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+
+import episodic as ep
+from benchmarks import peers, workload
+from benchmarks.harness import Job
+from benchmarks.workload import STANDARD, Workload
+from episodic.primitives import nest
+
+
+def sb3_add(load, num_envs, buffer=None):
+    buffer = buffer or peers.sb3_buffer(load, num_envs or 1)
+    infos = [{} for _ in range(num_envs or 1)]
+    rows = [(obs, obs, action, reward, ends, infos) for action, obs, reward, ends, _ in workload.env_outputs(load, num_envs or 1)]
+    upcoming = itertools.cycle(rows)
+    return lambda: buffer.add(*next(upcoming))
+
+
+def cpprb_add(load, num_envs):
+    buffer, rows = peers.cpprb_buffer(load), []
+    for action, obs, reward, done, _ in workload.env_outputs(load, num_envs):
+        step = {"obs": obs, "next_obs": obs, "action": action, "reward": reward, "done": done}
+        rows.append({"_".join(path): leaf for path, leaf in nest.flatten(step).items()})
+    upcoming = itertools.cycle(rows)
+    return lambda: buffer.add(**next(upcoming))
+
+
+def bare_scatter(load, num_envs):
+    """Three fields into one ring for each environment, and the checks of rewards and flags."""
+    share = load.steps // num_envs
+    outputs = workload.env_outputs(load, num_envs)
+    columns = [np.ones(load.steps, f"V{field[0].nbytes}") for field in outputs[0][:3]]
+    upcoming = itertools.cycle(outputs)
+    rows = itertools.cycle(list(np.arange(num_envs) * share + np.arange(min(share, 4096))[:, None]))
+
+    def scatter():
+        step, at = next(upcoming), next(rows)
+        for column, values in zip(columns, step):
+            column[at] = np.frombuffer(values, column.dtype)
+        return 0 in np.isfinite(step[2]).tobytes(), 1 in step[3].tobytes(), 1 in step[4].tobytes()
+
+    return scatter
+
+
+def add(num_envs, target=1, load=STANDARD, note=""):
+    def episodic():
+        buffer = ep.Buffer(load.steps, num_envs, "next_step" if num_envs else None)
+        data = workload.episodes(load)
+        buffer.extend(data[data.lengths <= load.steps // (num_envs or 1)])
+        return workload.adder(buffer, load)
+
+    return Job(
+        (f"add, {num_envs:,} environments" if num_envs else "add one step") + note,
+        {"": episodic},
+        {"SB3": partial(sb3_add, load, num_envs), "cpprb": partial(cpprb_add, load, num_envs)},
+        target,
+        {"scatter": partial(bare_scatter, load, num_envs)} if num_envs and not load.obs_parts else {},
+    )
+
+
+def all_ending(num_envs):
+    def episodic():
+        buffer = ep.Buffer(STANDARD.steps, num_envs, "same_step")
+        action, obs, reward, _, never = workload.env_outputs(STANDARD, num_envs)[0]
+        buffer.start(obs)
+        return partial(buffer.add, action, obs, reward, ~never, never, {"final_obs": obs})
+
+    rivals = {"SB3": partial(sb3_add, STANDARD, num_envs)}
+    return Job(f"add, {num_envs:,} environments that all end", {"": episodic}, rivals)
+
+
+def jobs():
+    yield add(None, 2)
+    yield add(64, 2)
+    yield add(1)
+    yield add(8)
+    yield add(4096)
+    yield all_ending(1024)
+    yield add(None, load=Workload(shortest=10, longest=30), note=", episodes of 20")
+    dicts = Workload(200_000, (4,), obs_parts=20)
+    yield add(None, load=dicts, note=", dict of 20")
+    yield add(64, load=dicts, note=", dict of 20")
+    yield add(8, load=Workload(10_000, (100_000,), "uint8"), note=", 100 KB observations")
