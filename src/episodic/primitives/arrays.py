@@ -97,6 +97,14 @@ def put_rows(array: Array, rows: Index, values: Array) -> None:
         as_records(array)[rows] = as_records(np.ascontiguousarray(values))
 
 
+def copy_rows(array: Array, rows: int | Index, source: Array, source_rows: int | Index) -> None:
+    """`array[rows] = source[source_rows]`, for one row or many."""
+    if isinstance(rows, np.ndarray):
+        put_rows(array, rows, source.take(source_rows, 0))
+    else:
+        array[rows] = source[source_rows]
+
+
 def erase(values: Array, where: Array) -> None:
     """Set the rows of `values` [B, T, ...] to zero where the mask [B, T] is true."""
     if values.size:

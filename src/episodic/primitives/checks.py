@@ -52,6 +52,8 @@ def as_integers(name: str, value: Any) -> Index:
 
 def as_flags(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Booleans of exactly this shape, from booleans or from zeros and ones."""
+    if type(value) is np.ndarray and value.shape == shape and value.dtype == BOOL:
+        return value
     array = with_shape(name, as_array(name, value), shape)
     if array.dtype == BOOL:
         return array

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, constant
+from episodic.primitives.arrays import INT, Array, Index, constant, largest, smallest
+
+WEIGHT = np.dtype(np.float32)  # so that a family of 16 is one cache line
+LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digits
 
 _FAN = 16
-_TOP = 512  # a level this small is searched directly
-_BYTE = np.dtype(np.uint8)
+_TOP = 4096  # a level this small has no parents
+_MOST_TRIES = 8  # for each draw from the top level, above which searching it is faster
+_BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
 
 
 class SumTree:
     """Each node holds the sum of its 16 children, always added up afresh, so nothing drifts.
 
-    Write to `leaves`, and tell `touch` which; the sums follow before the next draw.
+    Write to `leaves`, and tell `touch` which; the sums follow before the next draw. A draw
+    depends only on the leaves and the generator.
 
     >>> tree = SumTree(1000)
     >>> tree.leaves[7] = 2.0
@@ -28,14 +33,15 @@ class SumTree:
         while size > _TOP * _FAN**depth:
             depth += 1
         top = max(1, -(-size // _FAN**depth))
-        self.levels = [np.zeros(top * _FAN**below) for below in range(depth, -1, -1)]
-        self.leaves = self.levels[0]
-        self._families = [level.reshape(-1, _FAN) for level in self.levels[:-1]]
-        self._prefix, self._ones = np.tri(_FAN), np.ones(_FAN)
-        self._fan = constant(_FAN)
+        levels = [_aligned_zeros(top * _FAN**below) for below in range(depth, -1, -1)]
+        self.leaves, self._top = levels[0], levels[-1]
+        self._upward = [(low.reshape(-1, _FAN), high) for low, high in zip(levels, levels[1:])]
+        self._downward = [families for families, _ in reversed(self._upward)]
+        self._prefix, self._ones = np.tri(_FAN, dtype=WEIGHT), np.ones(_FAN)
+        self._fan, self._num_top = constant(_FAN), constant(top, _DOUBLE)
         self._touched: list[Index] = []
         self._backlog = 0
-        self._cumulative = np.zeros(top)
+        self._total = 0.0
 
     def touch(self, indices: Index | None = None) -> None:
         """These leaves have changed, or by default any."""
@@ -48,19 +54,20 @@ class SumTree:
     def total(self) -> float:
         if self._backlog:
             self._add_up()
-        total: float = self._cumulative.item(-1)
-        return total
+        return self._total
 
     def _add_up(self) -> None:
+        # Summing in float64 makes the float32 result independent of the order of the additions.
         touched = self._touched
         nodes = None if not touched else touched[0] if len(touched) == 1 else np.concatenate(touched)
-        for families, parents in zip(self._families, self.levels[1:]):
+        for families, parents in self._upward:
             if nodes is None or len(nodes) >= len(parents):
-                families.dot(self._ones, out=parents)
+                for at in range(0, len(parents), _TOP):
+                    parents[at : at + _TOP] = families[at : at + _TOP].astype(_DOUBLE).dot(self._ones)
             else:
                 nodes = nodes // self._fan
-                parents[nodes] = families.take(nodes, 0).dot(self._ones)
-        self._cumulative = self.levels[-1].cumsum()
+                parents[nodes] = families.take(nodes, 0).astype(_DOUBLE).dot(self._ones).astype(WEIGHT)
+        self._total = float(np.add.reduce(self._top))
         self._touched, self._backlog = [], 0
 
     def draw(self, rng: np.random.Generator, size: int) -> tuple[Index, Array]:
@@ -69,11 +76,36 @@ class SumTree:
         Each level gets random numbers of its own: what is left of one number after subtracting a
         huge sibling has no digits to choose among tiny children.
         """
-        total = self.total()
-        uniform = rng.random((len(self.levels), size))
-        nodes: Index = self._cumulative.searchsorted(uniform[0] * total, "right")
-        for families, shares in zip(reversed(self._families), uniform[1:]):
+        nodes = self._draw_top(rng, size)
+        shares = rng.random((len(self._downward), size), WEIGHT)
+        for level, families in enumerate(self._downward):
             sums: Array = self._prefix.dot(families.take(nodes, 0).T)  # prefix sums, as a product
-            nodes *= self._fan
-            nodes += np.add.reduce((sums[:-1] <= shares * sums[-1]).view(_BYTE), 0, _BYTE).astype(INT)
-        return nodes, self.leaves[nodes]
+            passed = sums[:-1] <= shares[level] * sums[-1]
+            nodes = nodes * self._fan
+            nodes += np.add.reduce(passed.view(_BYTE), 0, _BYTE).astype(INT)
+        weights = self.leaves[nodes]
+        if smallest(weights) == 0:  # a matrix product need not round equal prefixes alike
+            return self.draw(rng, size)
+        return nodes, weights
+
+    def _draw_top(self, rng: np.random.Generator, size: int) -> Index:
+        """Sums of many leaves are nearly equal unless one is huge, so rejection beats a search."""
+        top, total = self._top, self.total()
+        ceiling = largest(top)
+        tries = ceiling * len(top) / total
+        if tries > _MOST_TRIES:
+            cumulative = top.cumsum(dtype=_DOUBLE)
+            return cumulative.searchsorted(rng.random(size) * cumulative[-1], "right")
+        spots = rng.random(int((size + 3 * size**0.5 + 2) * tries))
+        spots *= self._num_top
+        nodes = spots.astype(INT)
+        spots -= nodes  # the fraction is a second random number
+        spots *= constant(ceiling, _DOUBLE)
+        nodes = nodes[(spots < top[nodes]).nonzero()[0][:size]]
+        return nodes if len(nodes) == size else np.append(nodes, self._draw_top(rng, size - len(nodes)))
+
+
+def _aligned_zeros(size: int) -> Array:
+    spare = np.zeros(size + _FAN, WEIGHT)
+    skip = -spare.ctypes.data % 64 // WEIGHT.itemsize
+    return spare[skip : skip + size]

@@ -143,10 +143,3 @@ class Eligibility:
             f"longest has {longest}{', less one if its final observation is unknown' * lost}); "
             f"shorten it or {fix}"
         )
-
-
-def rows_between(store: Store, low: Index, high: Index) -> Index:
-    """The rows of each lane's positions `[low, high)`, at most once round the ring."""
-    low = np.maximum(low, high - len(store.marks) // store.num_lanes + 1)
-    counts = np.maximum(high - low, 0)
-    return store.lane_rows(np.arange(store.num_lanes).repeat(counts), ranges(low, counts))

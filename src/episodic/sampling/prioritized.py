@@ -15,13 +15,14 @@ import numpy as np
 from episodic.primitives.arrays import INT, Array, Index, constant, has_false, largest, smallest
 from episodic.primitives.checks import as_array, as_integers, real_number
 from episodic.primitives.state import Lanes, State
-from episodic.primitives.sum_tree import SumTree
-from episodic.sampling.eligibility import Eligibility, rows_between
-from episodic.sampling.selection import Selection, Uniform
+from episodic.primitives.sum_tree import HEAVIEST, LIGHTEST, WEIGHT, SumTree
+from episodic.sampling.fresh import FreshQueue
+from episodic.sampling.eligibility import Eligibility
+from episodic.sampling.selection import Uniform
 from episodic.sampling.views.base import Settings
 from episodic.sources.store import Store
 
-_LARGEST_MASS = 1e290  # so that no sum overflows
+_DOUBLE = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Prioritized(Settings):
 
     New steps get the largest priority seen so far, 1 at first. If all masses are zero, the draw
     is uniform. `fresh_first` hands out each new anchor once, oldest first and with weight 1,
-    before any draw by priority.
+    before any draw by priority. A mass above 1e30 is refused, and one below 1e-30 counts as that.
     """
 
     alpha: float = 0.6
@@ -43,160 +44,139 @@ class Prioritized(Settings):
             self._settle(name, real_number)
 
 
-class Priorities(Selection):
+class Priorities:
     """The masses of one sampler. They catch up with the buffer when they are next used.
 
-    The tree holds the masses of eligible anchors only. Steps that cannot be served are never
-    updated and so keep the largest priority; left in the tree, they would crowd out the others.
+    The tree holds the masses of eligible anchors, and the others are parked outside it. Steps
+    that cannot be served are never updated and so keep the largest priority; in the tree, they
+    would soon crowd out the rest.
     """
 
     def __init__(self, store: Store, rule: Eligibility, settings: Prioritized) -> None:
-        super().__init__(store, rule)
-        self.settings = settings
+        self.store, self.rule, self.settings = store, rule, settings
         self._uniform = Uniform(store, rule)
-        self._alpha = constant(settings.alpha, np.float64)
-        self._epsilon = constant(settings.epsilon, np.float64)
+        self._alpha = constant(settings.alpha, _DOUBLE)
+        self._epsilon = constant(settings.epsilon, _DOUBLE)
+        self._may_be_tiny = self._mass_of(0) <= LIGHTEST or settings.epsilon == 0
         self._top_priority = 1.0
         self._allocate()
 
     def _allocate(self) -> None:
-        store = self.store
-        self._mass = np.zeros(len(store.marks))
-        self._eligible = np.zeros(len(store.marks), bool)
-        self._tree = SumTree(len(store.marks))
-        self._fresh: list[Index] = []  # ids, oldest first
-        self._num_fresh = 0
+        size = len(self.store.marks)
+        self._tree = SumTree(size)
+        self._parked, self._eligible = np.zeros(size, WEIGHT), np.zeros(size, bool)
+        self._fresh = FreshQueue(size)
         self._drawn: tuple[int, bytes, Index] = (-1, b"", np.zeros(0, INT))
-        self._seen_version, self._seen_clears = -1, -1
-        self._seen_heads = np.zeros(store.num_lanes, INT)
-        self._seen_frontier = self._seen_heads
+        self._seen_version = self._seen_clears = -1
+        self._seen_heads = self._seen_frontier = np.zeros(self.store.num_lanes, INT)
+
+    def _mass_of(self, priority: float) -> float:
+        try:
+            return max(math.pow(priority + self.settings.epsilon, self.settings.alpha), LIGHTEST)
+        except OverflowError:
+            return math.inf
 
     # Following the buffer
 
     def _catch_up(self) -> None:
         store, rule = self.store, self.rule
-        if len(self._mass) != len(store.marks):  # a buffer has no rows before its first start
+        if len(self._parked) != len(store.marks):  # a buffer has no rows before its first start
             self._allocate()
         if not len(store.start):
             return
         heads, frontier = store.heads.copy(), store.frontier(rule.finished_only)
-        new = rows_between(store, self._seen_heads, heads) if store.live else slice(None)
-        self._mass[new] = self._mass_of(self._top_priority)
+        new = store.rows_between(self._seen_heads, heads)
+        self._parked[new], self._tree.leaves[new] = self._mass_of(self._top_priority), 0
         self._eligible[new] = False
+        # Anchors appear just behind the frontier. In a ring, they vanish just ahead of the head.
         if store.clears != self._seen_clears:
             self._review_all()
         elif rule.finished_only:
-            self._review(rows_between(store, self._seen_frontier - rule.ahead, frontier))
-            self._review(rows_between(store, self._seen_heads, heads + (2 + rule.behind)))
+            self._review(store.rows_between(self._seen_frontier, frontier, rule.ahead))
+            self._review(store.rows_between(self._seen_heads, heads, 0, 2 + rule.behind))
         else:
-            # Anchors appear just behind the head, and in a ring they vanish just ahead of it.
-            self._review(rows_between(store, self._seen_heads - rule.ahead, heads + (2 + rule.behind)))
+            self._review(store.rows_between(self._seen_heads, heads, rule.ahead, 2 + rule.behind))
         self._seen_version, self._seen_clears = store.version, store.clears
         self._seen_heads, self._seen_frontier = heads, frontier
 
     def _review(self, rows: Index) -> None:
         eligible = self.rule.refusals(self.store, rows)
-        if eligible is None:
-            eligible = np.ones(len(rows), bool)
-        if self.settings.fresh_first:
-            self._queue(rows[eligible & ~self._eligible[rows]])
-        self._eligible[rows] = eligible
-        self._publish(rows)
-
-    def _review_all(self) -> None:
-        rows = self.rule.rows(self.store)
-        if self.settings.fresh_first:
-            self._queue(rows[~self._eligible[rows]])
-        self._eligible[:] = False
-        self._eligible[rows] = True
-        self._publish_all()
-
-    def _publish(self, rows: Index) -> None:
-        self._tree.leaves[rows] = self._mass[rows] * self._eligible[rows]
+        self._sort_out(rows, np.ones(len(rows), bool) if eligible is None else eligible)
         self._tree.touch(rows)
 
-    def _publish_all(self) -> None:
-        np.multiply(self._mass, self._eligible, out=self._tree.leaves[: len(self._mass)])
+    def _review_all(self) -> None:
+        eligible = np.zeros(len(self._parked), bool)
+        eligible[self.rule.rows(self.store)] = True
+        rows = np.flatnonzero(eligible != self._eligible)
+        self._sort_out(rows, eligible[rows])
         self._tree.touch()
 
-    def _mass_of(self, priority: float) -> float:
-        try:
-            return math.pow(priority + self.settings.epsilon, self.settings.alpha)
-        except OverflowError:
-            return math.inf
+    def _sort_out(self, rows: Index, eligible: Array) -> None:
+        """Move masses into the tree or out of it."""
+        arrivals = rows[eligible & ~self._eligible[rows]] if self.settings.fresh_first else None
+        self._eligible[rows] = eligible
+        self._set_masses(rows, self._parked[rows] + self._tree.leaves[rows], eligible)
+        if arrivals is not None:
+            self._fresh.push(np.sort(self.store.ids_of(arrivals)), self._servable)
 
-    # Steps that were never handed out
-
-    def _queue(self, rows: Index) -> None:
-        self._fresh.append(np.sort(self.store.ids_of(rows)))
-        self._num_fresh += len(rows) + 16
-        if self._num_fresh > 2 * len(self._mass) + 64:  # nobody is sampling, so drop the evicted
-            ids = np.concatenate(self._fresh)
-            self._fresh = [ids[self._servable(ids)[1]]]
-            self._num_fresh = len(self._fresh[0])
+    def _set_masses(self, rows: Index, mass: Array, eligible: Array) -> None:
+        in_tree = mass * eligible
+        _set_largest(self._tree.leaves, rows, in_tree)
+        _set_largest(self._parked, rows, mass - in_tree)
 
     def _servable(self, ids: Index) -> tuple[Index, Array]:
         rows, stored = self.store.find(ids)
         return rows, stored & self._eligible[rows]
 
-    def _take_fresh(self, size: int) -> Index:
-        taken, reach = np.zeros(0, INT), size
-        while self._fresh and len(taken) < size:
-            ids = self._fresh[0]
-            rows, servable = self._servable(ids[:reach])
-            kept = servable.nonzero()[0][: size - len(taken)]
-            taken = np.concatenate([taken, rows[kept]])
-            rest = ids[kept[-1] + 1 if len(taken) == size else reach :]
-            self._fresh[:1] = [rest] if len(rest) else []
-            self._num_fresh -= len(ids) - len(rest)
-            reach *= 2
-        if not self._fresh:
-            self._num_fresh = 0
-        return taken
-
     # What the sampler calls
 
-    def draw_weighted(self, rng: np.random.Generator, shape: tuple[int, ...], beta: float | None) -> tuple[Index, Array]:
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], beta: float | None) -> tuple[Index, Array]:
         """The rows and the importance weights, both flat, of batches of this shape."""
         beta = self.settings.beta if beta is None else real_number("beta", beta)
         if self._seen_version != self.store.version:
             self._catch_up()
         size = math.prod(shape)
-        fresh = self._take_fresh(size) if self._fresh else None
+        fresh = self._fresh.take(size, self._servable) if self._fresh.runs else None
         wanted = size if fresh is None else size - len(fresh)
         if wanted and self._tree.total() > 0:
             rows, mass = self._tree.draw(rng, wanted)
         else:
-            rows, mass = self._uniform.draw(rng, wanted), np.ones(wanted)
+            rows, mass = self._uniform.draw(rng, wanted), np.ones(wanted, WEIGHT)
         if fresh is not None:
-            rows, mass = np.concatenate([fresh, rows]), np.append(np.full(len(fresh), np.inf), mass)
-        weights = _importance(mass, shape, beta, size - wanted)
-        self._drawn = (self.store.version, self.store.ids_of(rows).tobytes(), rows.copy())
-        return rows, weights
+            rows = np.concatenate([fresh, rows])
+            mass = np.concatenate([np.full(len(fresh), np.inf, WEIGHT), mass])
+        return rows, _importance(mass, shape, beta, wanted < size)
+
+    def remember(self, rows: Index, ids: Index) -> None:
+        """The next update is nearly always for this batch, whose rows then need no search."""
+        self._drawn = (self.store.version, ids.tobytes(), rows.copy())
 
     def update(self, step_ids: Any, priorities: Any) -> int:
         ids = as_integers("ids", step_ids)
-        values = _checked_priorities(priorities, ids.shape)
+        values, top = _checked_priorities(priorities, ids.shape)
+        if self._mass_of(top) > HEAVIEST:
+            raise ValueError(f"the priority {top:g} is too large: its power alpha must not pass {HEAVIEST:g}")
         version, drawn_ids, rows = self._drawn
-        if version != self.store.version or ids.tobytes() != drawn_ids:  # not the latest batch
+        just_drawn = version == self.store.version and ids.tobytes() == drawn_ids
+        if not just_drawn:
             rows, stored = self.store.find(ids.ravel())
             if has_false(stored):
                 rows, values = rows[stored], values[stored]
-        if not len(rows):
-            return 0
-        top = largest(values)
-        if self._mass_of(top) > _LARGEST_MASS:
-            raise ValueError(f"the priority {top:g} is too large: its power alpha must stay below {_LARGEST_MASS:g}")
-        if self._seen_version != self.store.version:
-            self._catch_up()
-        mass = (values + self._epsilon) ** self._alpha
-        if self.settings.alpha == self.settings.epsilon == 0:
-            mass *= values > 0  # 0 ** 0 is 1, but a zero priority is never drawn
-        self._mass[rows] = mass
-        if self._mass[rows].tobytes() != mass.tobytes():  # duplicates with different priorities
-            np.maximum.at(self._mass, rows, mass)
-        self._publish(rows)
-        self._top_priority = max(self._top_priority, top)
+                top = float(values.max(initial=0))
+            if self._seen_version != self.store.version:
+                self._catch_up()
+
+        shifted = values + self._epsilon
+        exact = shifted**self._alpha
+        if self._may_be_tiny:
+            exact = np.maximum(exact, LIGHTEST) * (shifted > 0)
+        if just_drawn:
+            _set_largest(self._tree.leaves, rows, exact.astype(WEIGHT))
+        else:
+            self._set_masses(rows, exact.astype(WEIGHT), self._eligible[rows])
+        self._tree.touch(rows)
+        if top > self._top_priority:
+            self._top_priority = top
         return len(rows)
 
     # Saving
@@ -206,45 +186,57 @@ class Priorities(Selection):
             self._catch_up()
         lanes, used = self.store.num_lanes, largest(self.store.heads) + 2
         return {
-            "mass": Lanes.of(self._mass, lanes, used),
+            "mass": Lanes.of(self._tree.leaves[: len(self._parked)], lanes, used),
+            "parked": Lanes.of(self._parked, lanes, used),
             "eligible": Lanes.of(self._eligible, lanes, used),
             "top_priority": self._top_priority,
-            "fresh": np.concatenate([np.zeros(0, INT), *self._fresh]),
+            "fresh": self._fresh.ids(),
             "seen": [self._seen_version, self._seen_clears, self._seen_heads, self._seen_frontier],
         }
 
     def restore(self, state: State) -> None:
-        self._mass, self._eligible = state["mass"], state["eligible"]
-        self._top_priority, self._num_fresh = state["top_priority"], len(state["fresh"])
-        self._fresh = [state["fresh"]] if self._num_fresh else []
+        self._parked, self._eligible = state["parked"], state["eligible"]
+        self._tree.leaves[: len(self._parked)] = state["mass"]
+        self._tree.touch()
+        self._top_priority = state["top_priority"]
+        if len(state["fresh"]):
+            self._fresh.runs.append(state["fresh"])
         self._seen_version, self._seen_clears, self._seen_heads, self._seen_frontier = state["seen"]
-        self._publish_all()
 
 
-def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> Array:
+def _set_largest(array: Array, rows: Index, values: Array) -> None:
+    """`array[rows] = values`, where the largest value wins a row that is listed twice."""
+    array[rows] = values
+    if array[rows].tobytes() != values.tobytes():
+        np.maximum.at(array, rows, values)
+
+
+def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
+    """Flat float64 priorities, and the largest."""
     if hasattr(priorities, "detach"):  # PyTorch, perhaps in bfloat16, which NumPy lacks
         priorities = priorities.detach().double()
     values = as_array("priorities", priorities)
     if values.shape != shape and values.shape != (*shape, 1):
         raise ValueError(f"priorities has shape {values.shape}, but ids has {shape}; give one for each id")
-    if values.dtype.kind not in "biuf" and not np.can_cast(values.dtype, np.float64):
+    if values.dtype.kind not in "biuf" and not np.can_cast(values.dtype, _DOUBLE):
         raise ValueError(f"priorities must be real numbers, not {values.dtype}")
-    values = values.astype(np.float64, copy=False).ravel()
-    if len(values) and not (smallest(values) >= 0 and largest(values) < math.inf):
+    values = values.astype(_DOUBLE, copy=False).ravel()
+    top = largest(values) if len(values) else 0.0
+    if not top < math.inf or (len(values) and smallest(values) < 0):
         bad = values[~(np.isfinite(values) & (values >= 0))][0]
         raise ValueError(f"priorities holds {bad}; they must be finite and not negative, such as abs(td_error)")
-    return values
+    return values, top
 
 
-def _importance(mass: Array, shape: tuple[int, ...], beta: float, fresh: int) -> Array:
-    """Weights from masses, batch by batch. The first `fresh` have infinite mass, and weight 1."""
+def _importance(mass: Array, shape: tuple[int, ...], beta: float, some_fresh: bool) -> Array:
+    """Weights from masses, batch by batch. A fresh step has infinite mass here, and weight 1."""
     if len(shape) == 1:
-        least = constant(smallest(mass), np.float64)
+        least = constant(smallest(mass), WEIGHT)
     else:
         least = mass.reshape(-1, shape[-1]).min(1).repeat(shape[-1])
-    if fresh:
-        ratios = np.divide(least, mass, out=np.ones(len(mass)), where=mass < np.inf)
+    if some_fresh:
+        ratios: Array = np.divide(least, mass, out=np.ones_like(mass), where=mass < np.inf)
     else:
         ratios = least / mass
-    weights: Array = (ratios ** constant(beta, np.float64)).astype(np.float32)
-    return weights
+    ratios **= constant(beta, WEIGHT)
+    return ratios

@@ -17,7 +17,8 @@ from episodic.primitives.nest import Nest
 from episodic.primitives.process import process_token, reseed_after_fork
 from episodic.primitives.state import Saveable, State, generator_from, generator_state
 from episodic.sampling.prioritized import Prioritized, Priorities
-from episodic.sampling.selection import Selection, selection_for
+from episodic.sampling.selection import selection_for
+from episodic.sampling.fresh import first_servable
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Reader, View
 from episodic.sampling.views.goals import GoalReader, Goals
@@ -71,13 +72,12 @@ class Sampler(Saveable):
         )
         self.by = self.view.default_by if by is None else by
         self._priorities: Priorities | None = None
-        self._selection: Selection
         if isinstance(by, Prioritized):
             with store.lock:
-                self._selection = self._priorities = Priorities(store, self._rule, by)
-        else:
-            self._selection = selection_for(self.by, store, self._rule)
-            self.by = self.by if isinstance(self.by, str) else np.array(self.by, np.float64)
+                self._priorities = Priorities(store, self._rule, by)
+        self._selection = selection_for("uniform" if self._priorities else self.by, store, self._rule)
+        if not isinstance(self.by, str | Prioritized):
+            self.by = np.array(self.by, np.float64)
 
         self._read: Reader | None = None
         self._goal_readers: list[GoalReader] = []
@@ -123,9 +123,10 @@ class Sampler(Saveable):
             if self._priorities is not None:
                 if self._read is None and len(self._store):
                     self._prepare()  # it may refuse, and fresh steps must not be used up by then
-                rows, weight = self._priorities.draw_weighted(rng, shape, beta)
+                rows, weight = self._priorities.draw(rng, shape, beta)
                 batch = self._gather(rows, rng)
                 batch["weight"] = weight
+                self._priorities.remember(rows, batch["id"])
             elif beta is None:
                 batch = self._gather(self._selection.draw(rng, size), rng)  # type: ignore[arg-type]
             else:
@@ -191,16 +192,10 @@ class Sampler(Saveable):
         self, ids: Index, batch_size: int, drop_last: bool = False, *, rng: np.random.Generator | None = None
     ) -> Iterator[Batch]:
         """`ids` in batches and in their order, without those that are not eligible by then."""
-        batch_size, ids, done = whole_number("batch_size", batch_size), as_integers("ids", ids), 0
-        while done < len(ids):
+        batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids)
+        while len(ids):
             with self._store.lock:
-                rows, reach = ids[:0], batch_size
-                while len(rows) < batch_size and done < len(ids):
-                    found, usable = self._usable(ids[done : done + reach])
-                    kept = usable.nonzero()[0][: batch_size - len(rows)]
-                    rows = np.concatenate([rows, found[kept]])
-                    done += kept[-1] + 1 if len(rows) == batch_size else reach
-                    reach *= 2
+                rows, ids = first_servable(ids, batch_size, self._usable)
                 if len(rows) < (batch_size if drop_last else 1):
                     return
                 batch = self._gather(rows, rng or self.rng)

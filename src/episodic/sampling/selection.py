@@ -13,7 +13,7 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, smallest
 from episodic.primitives.checks import as_weights
-from episodic.sampling.eligibility import Eligibility, rows_between
+from episodic.sampling.eligibility import Eligibility
 from episodic.sources.marks import UNSTORED
 from episodic.sources.store import Store
 
@@ -71,7 +71,7 @@ class Selection:
             new = (frontier - self._frontier).sum() + self.rule.ahead * store.num_lanes
             if self._table is not None and new + len(self._table[0]) < len(store.start) // 4:
                 # Only episodes near the newest steps can have gained an anchor.
-                rows = rows_between(store, self._frontier - self.rule.ahead, frontier)
+                rows = store.rows_between(self._frontier, frontier, self.rule.ahead)
                 candidates = np.union1d(self._table[0], store.slots[rows])
             self._table, self._cumulative = self.rule.table(store, candidates), None
             self._version, self._frontier = store.version, frontier

@@ -156,17 +156,14 @@ class Buffer(Saveable):
         """
         with self._lock:
             ring, writers = self.store, self._steady
-            rows: Any
-            if writers is None or envs is not None:
-                rows = None
-            elif self._lead:
+            if self._lead:
+                rows, spare_rows = ring.rows, ring.spare_rows
                 quiet = self._all_false(terminated) and self._all_false(truncated)
-                rows, spare_rows = ring.rows if quiet else None, ring.spare_rows
             else:
+                rows = ring.rows.item()
+                spare_rows = rows + 1
                 quiet = (terminated is False or terminated is _FALSE) and (truncated is False or truncated is _FALSE)
-                rows = ring.rows.item() if quiet else None
-                spare_rows = rows + 1 if quiet else None
-            if rows is None or writers is None:
+            if not quiet or writers is None or envs is not None:
                 step = {"action": action, "obs": next_obs, "reward": reward}
                 self._add_with_events(step, extras, terminated, truncated, info, envs)
                 return
@@ -189,30 +186,36 @@ class Buffer(Saveable):
         self, step: dict[str, Nest], extras: dict[str, Nest], terminated: Any, truncated: Any, info: Any, envs: Any
     ) -> None:
         """An add in which episodes may end or begin, or only some environments take part."""
-        ring, lead = self.store, self._lead
-        lanes, masked = (self._lanes, False) if envs is None else self._autoreset.chosen(envs)
-        given = lead = lead if envs is None or masked else (len(lanes),)
+        ring, lanes, masked = self.store, self._lanes, False
+        where: Any = _ALL  # the same as `lanes`, but a slice is faster
+        given = lead = self._lead
+        if envs is not None:
+            lanes, masked = self._autoreset.chosen(envs)
+            where, lead = lanes, (len(lanes),)
+            given = given if masked else lead
         terminated = as_flags("terminated", terminated, given).ravel()
         ended = terminated | as_flags("truncated", truncated, given).ravel()
         if masked:
             step, extras = self._masked(step, lanes), self._masked(extras, lanes)
-            terminated, ended, lead = terminated[lanes], ended[lanes], (len(lanes),)
+            terminated, ended = terminated[lanes], ended[lanes]
 
-        resets = self._autoreset.reset_rows(lanes, ended)
+        resets = self._autoreset.reset_rows(where, ended)
         if self._steady is None:
-            self._require_open(lanes, resets)
+            self._require_open(where, resets)
         ends = ended.nonzero()[0]
         if len(ends):
             endings = self._endings(info, lanes[ends] if masked else ends, given, terminated[ends])
-        rows = ring.rows[lanes]
-        # A reset row is no step: its observation goes where a step's would already be.
-        self._write(rows, ring.spare_rows[lanes] if resets is None else rows + ~resets, step, extras, lead)
+        rows, obs_rows, stepping = ring.rows[where], ring.spare_rows[where], None
+        if resets is not None:  # a reset is no step: its observation becomes the current one
+            stepping = ~resets
+            obs_rows = rows + stepping.astype(INT)
+        self._write(rows, obs_rows, step, extras, lead)
 
         # Nothing below can be refused.
-        stepping = None if resets is None else ~resets
         if envs is not None:
-            stepping = np.zeros(ring.num_lanes, bool)
-            stepping[lanes] = True if resets is None else ~resets
+            chosen = np.zeros(ring.num_lanes, bool)
+            chosen[lanes] = True if stepping is None else stepping
+            stepping = chosen
         ring.advance(stepping)
         self._last = None if stepping is None else (self._lanes if masked else lanes, stepping)
         if resets is not None:
@@ -220,13 +223,13 @@ class Buffer(Saveable):
                 ring.open(some)
         if len(ends):
             self._end_episodes(lanes[ends], *endings)
-        self._autoreset.advance(lanes, ended)
+        self._autoreset.advance(where, ended)
         self._note_steady()
 
-    def _require_open(self, lanes: Index, resets: Array | None) -> None:
+    def _require_open(self, lanes: Index | slice, resets: Array | None) -> None:
         ready = self.store.running[lanes] if resets is None else self.store.running[lanes] | resets
         if has_false(ready):
-            who = f"environment {lanes[ready.argmin()]}" if self._lead else "the buffer"
+            who = f"environment {self._lanes[lanes][ready.argmin()]}" if self._lead else "the buffer"
             raise ValueError(
                 f"{who} has no open episode (autoreset={self.autoreset!r}); "
                 "call start(obs) after every env.reset()"
@@ -251,9 +254,8 @@ class Buffer(Saveable):
 
     def _end_episodes(self, lanes: Index, ends: Array, finals: dict[Path, Array] | None, known: bool) -> None:
         for number, some in enumerate(_singly(lanes)):
-            pick = number if isinstance(some, int) else _ALL
-            picked = None if finals is None else {path: leaf[pick] for path, leaf in finals.items()}
-            self.store.close(some, ends[pick], picked, known)
+            picks = number if isinstance(some, int) else np.arange(len(lanes))
+            self.store.close(some, ends[picks], known, finals, picks)
             if self.autoreset == "same_step":
                 self.store.open(some)
 
@@ -271,7 +273,8 @@ class Buffer(Saveable):
         writers.obs(obs_rows, step["obs"])
         writers.action(rows, step["action"])
         writers.reward(rows, step["reward"])
-        writers.extras(rows, extras)
+        if extras or writers.has_extras:
+            writers.extras(rows, extras)
         if not self._settled:
             self._adopt(specs, columns)
             self._settled = True
@@ -405,9 +408,7 @@ class Buffer(Saveable):
         """
         with self._lock:
             ring = self.store
-            started = ring.running | self._autoreset.resetting
-            if has_false(started):
-                self._require_open(self._lanes, self._autoreset.resetting)
+            self._require_open(_ALL, self._autoreset.resetting)
             back = np.arange(1 - whole_number("stack", 1 if stack is None else stack), 1)
             slots = ring.current.astype(INT)
             first, stop = ring.extent(slots)

@@ -22,6 +22,7 @@ from episodic.primitives.arrays import (
     Array,
     Index,
     constant,
+    copy_rows,
     has_true,
     largest,
     offsets_of,
@@ -43,6 +44,7 @@ from episodic.sources.store import Store, never_issued
 SomeLanes: TypeAlias = "int | Index"  # one lane as an integer is ten times as fast as an array
 
 _NEVER = np.iinfo(np.int64).max // 2
+_MARK_IF_STEPPING = np.array([UNSTORED, PLAIN], np.uint8)
 _INDEX = {"marks": np.uint8, "slots": np.int32, "ids": np.int64}
 _TABLE = dict.fromkeys(("start", "stop", "floor", "lane", "serial", "finals_before"), INT) | {
     "end": np.dtype(np.uint8),
@@ -72,8 +74,10 @@ class Ring(Store):
         # Everything that moves with a step is in one array, so that one addition moves it all.
         self._cursor = np.zeros((5, num_lanes), INT)
         self.rows, self.spare_rows, self.next_ids, self.heads, self._oldest = self._cursor
+        self._only_lane = (self._oldest[0, ...], self.heads[0, ...])
         self._stride = np.ones_like(self._cursor)
         self._stride[2] = num_lanes
+        self._all_unstored, self._all_plain = _MARK_IF_STEPPING[:, None].repeat(num_lanes, 1)
         self.floors = np.zeros(num_lanes, INT)  # the heads at the latest `clear`
         self.current = np.zeros(num_lanes, np.int32)  # the slot of the latest episode
         self.running = np.zeros(num_lanes, bool)  # whether that episode is open
@@ -81,7 +85,7 @@ class Ring(Store):
         self.num_opened = 0
 
         self.columns, self.finals = {}, {}
-        self._free: list[int] = []
+        self._free, self._num_free = np.zeros(0, INT), 0  # a stack of slots
         for name, dtype in (_INDEX | _TABLE).items():
             setattr(self, name, np.zeros(0, dtype))
         self._seek()
@@ -146,9 +150,12 @@ class Ring(Store):
         return rows
 
     def extent(self, slots: Index) -> tuple[Index, Index]:
-        lanes = self.lane[slots]
-        first = np.maximum(self.floor[slots], self._oldest[lanes])
-        return first, np.minimum(self.stop[slots], self.heads[lanes])
+        if self.num_lanes == 1:
+            oldest, heads = self._only_lane
+        else:
+            lanes = self.lane[slots]
+            oldest, heads = self._oldest[lanes], self.heads[lanes]
+        return np.maximum(self.floor[slots], oldest), np.minimum(self.stop[slots], heads)
 
     def lanes_of(self, slots: Index) -> Index:
         return self.lane[slots]
@@ -161,6 +168,15 @@ class Ring(Store):
     def lane_rows(self, lanes: Index, positions: Index) -> Index:
         rows: Index = positions % self._size + self.bases[lanes]
         return rows
+
+    def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
+        counts = high - low
+        most = largest(counts)
+        if most == smallest(counts) and most + before + after <= self.size:
+            rows: Index = (low + np.arange(-before, most + after)[:, None]) % self._size + self.bases
+            return rows.ravel()
+        counts = np.minimum(np.maximum(counts + (before + after), 0), self._size)
+        return self.lane_rows(np.arange(self.num_lanes).repeat(counts), ranges(low - before, counts))
 
     def ids_of(self, rows: Index) -> Index:
         return self.ids[rows]
@@ -203,17 +219,19 @@ class Ring(Store):
     def advance(self, stepping: Array | None = None) -> None:
         """Commit the head row of every lane, or of those in the mask `stepping`."""
         rows = self.rows
-        self.marks[rows] = PLAIN
         self.ids[rows] = self.next_ids
         self.slots[rows] = self.current
-        self._cursor += self._stride if stepping is None else self._stride * stepping
+        if stepping is None:
+            self.marks[rows] = self._all_plain
+            self._cursor += self._stride
+        else:
+            self.marks[rows] = _MARK_IF_STEPPING.take(stepping)
+            self._cursor += self._stride * stepping.astype(INT)
         self.version += 1
         self._until_edge -= 1
         if self._until_edge <= 0:
             self._turn_corner()
-        self.marks[self.spare_rows] = UNSTORED
-        if stepping is not None:
-            self.marks[rows] = UNSTORED
+        self.marks[self.spare_rows] = self._all_unstored
 
     def advance_single(self) -> None:
         """`advance` for a ring of one lane: memoryviews take a fifth of the time of arrays."""
@@ -238,7 +256,7 @@ class Ring(Store):
         if len(over):
             for path in self.finals:
                 column = self.columns[path]
-                put_rows(column, self.bases[over], column.take(self.rows[over], 0))
+                copy_rows(column, self.bases[over], column, self.rows[over])
             self.rows[over] = self.bases[over]
             self.spare_rows[over] = self.bases[over] + 1
             offsets[over] = 0
@@ -268,16 +286,16 @@ class Ring(Store):
         self.finals_before[slots] = self.lane_finals[lanes]
         self.current[lanes], self.running[lanes] = slots, True
 
-    def close(self, lanes: SomeLanes, end: Any, finals: dict[Path, Array] | None, known: bool = True) -> None:
+    def close(self, lanes: SomeLanes, end: Any, known: bool = True, finals: dict[Path, Array] | None = None, picks: Any = None) -> None:
         """End the open episodes with the mark `end`. A known final observation is the one in
-        the head row, unless `finals` gives it."""
+        the head row, unless the rows `picks` of `finals` give it."""
         slots, heads = self.current[lanes], self.heads[lanes]
         last = self.bases[lanes] + (heads - 1) % self.size
         self.marks[last] = self.end[slots] = end
         self.stop[slots], self.known[slots] = heads, known
         source = self.rows[lanes] if known else last
         for path, table in self.finals.items():
-            table[slots] = self.columns[path][source] if finals is None else finals[path]
+            copy_rows(table, slots, *((self.columns[path], source) if finals is None else (finals[path], picks)))
         self.lane_finals[lanes] += 1 if known else end != LOST
         self.running[lanes] = False
         self.version += 1
@@ -285,27 +303,30 @@ class Ring(Store):
     def restart(self, lanes: SomeLanes) -> None:
         """Begin episodes at the observations in the spare rows, truncating any that are open."""
         interrupted = self.running[lanes]
-        if has_true(interrupted):
+        if interrupted is not np.False_ and has_true(interrupted):
             running = np.atleast_1d(lanes)[np.atleast_1d(interrupted)]
             has_steps = self.floor[self.current[running]] < self.heads[running]
-            self.close(running[has_steps], TRUNCATED, None)
+            self.close(running[has_steps], TRUNCATED)
             unused = self.current[running[~has_steps]]
             self.stop[unused], self.end[unused] = self.floor[unused], TRUNCATED
         rows = self.rows[lanes]
         for path in self.finals:
-            self.columns[path][rows] = self.columns[path][rows + 1]
+            copy_rows(self.columns[path], rows, self.columns[path], rows + 1)
         self.open(lanes)
 
     def _new_slots(self, lanes: SomeLanes) -> Any:
-        single = isinstance(lanes, int)
         count = 1 if isinstance(lanes, int) else len(lanes)
-        if len(self._free) < count:
+        if self._num_free < count:
             self._collect(count)
-        slots = self._free.pop() if single else np.array(self._free[len(self._free) - count :], INT)
-        if not single:
-            del self._free[len(self._free) - count :]
+        self._num_free -= count
+        slots: Any
+        if isinstance(lanes, int):
+            slots = self._free.item(self._num_free)
+            self.serial[slots] = self.num_opened
+        else:
+            slots = self._free[self._num_free : self._num_free + count]
+            self.serial[slots] = np.arange(self.num_opened, self.num_opened + count)
         self.lane[slots] = lanes
-        self.serial[slots] = self.num_opened + (0 if single else np.arange(count))
         self.num_opened += count
         return slots
 
@@ -321,7 +342,7 @@ class Ring(Store):
                 setattr(self, name, _grown(getattr(self, name), more))
             self.end[size:] = TRUNCATED
             free = np.append(free, np.arange(size, size + more))
-        self._free = free[::-1].tolist()
+        self._free, self._num_free = free[::-1].copy(), len(free)
 
     def append(self, lanes: Index, source: Store, columns: dict[Path, Array], finals: dict[Path, Array]) -> Index:
         """Put each episode of `source` at the head of its idle lane [E], and return the ids."""
@@ -352,7 +373,7 @@ class Ring(Store):
         used = np.unique(lanes)
         self.marks[self.lane_rows(used, self.heads[used] + [[0], [1]])] = UNSTORED
         for path in self.finals:
-            self.columns[path][self.bases[used] + self.size] = self.columns[path][self.bases[used]]
+            copy_rows(self.columns[path], self.bases[used] + self.size, self.columns[path], self.bases[used])
         return ids
 
     def clear(self) -> None:
@@ -380,14 +401,14 @@ class Ring(Store):
             "index": {name: Lanes.of(getattr(self, name), self.num_lanes, used) for name in _INDEX},
             "final": nest.unflatten(self.finals),
             "episodes": {name: getattr(self, name) for name in _TABLE},
-            "free": np.array(self._free, INT),
+            "free": self._free[: self._num_free],
             "lanes": {name: getattr(self, name) for name in _PER_LANE},
             "counts": {name: getattr(self, name) for name in _COUNTS},
         }
 
     def restore(self, state: State) -> None:
         self.columns, self.finals = nest.flatten(state["steps"]), nest.flatten(state["final"])
-        self._free = state["free"].tolist()
+        self._free, self._num_free = state["free"], len(state["free"])
         for names, group in ((_INDEX, "index"), (_TABLE, "episodes"), (_COUNTS, "counts")):
             for name in names:
                 setattr(self, name, state[group][name])

@@ -125,16 +125,17 @@ def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
     dtype, shape, name = column.dtype, lead + column.shape[1:], nest.name_of(path)
     is_reward, ndarray = path[0] == "reward", np.ndarray
     records = as_records(column) if lead and column.ndim > 1 and column.size and lead[0] else None
+    record = None if records is None else records.dtype
 
     def write(rows: Any, value: Any) -> None:
-        if type(value) is not ndarray or value.shape != shape or value.dtype != dtype:
+        if type(value) is not ndarray or value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
             value = conformed(path, value, column, lead)
         elif is_reward:
             finite(name, value)
         if records is None:
             column[rows] = value
         else:
-            records[rows] = np.frombuffer(np.ascontiguousarray(value), records.dtype)
+            records[rows] = np.frombuffer(value.ravel(), record)
 
     return write
 

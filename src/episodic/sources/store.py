@@ -93,6 +93,10 @@ class Store:
     def lane_rows(self, lanes: Index, positions: Index) -> Index:
         return positions
 
+    def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
+        """The distinct rows of each lane's positions `[low - before, high + after)`."""
+        return np.arange(max(low.item() - before, 0), min(high.item() + after, len(self.marks)))
+
     def ids_of(self, rows: Index) -> Index:
         """It may return `rows` itself."""
         return rows

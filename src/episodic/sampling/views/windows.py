@@ -97,13 +97,14 @@ def read_windows(
 ) -> FlatBatch:
     """Any windows, row by row. This defines what a window holds."""
     slots, anchors = store.place(rows)
+    positions = wanted = anchors[:, None] + np.arange(-before, length - before)
     start, stop = store.start[slots][:, None], store.stop[slots][:, None]
     if reads_next:
         stop = stop - (store.end[slots] == LOST)[:, None]
-    wanted = anchors[:, None] + np.arange(-before, length - before)
-    positions = np.minimum(np.maximum(wanted, start), stop - 1)
+    if pad:
+        positions = np.minimum(np.maximum(wanted, start), stop - 1)
     step_rows = store.rows_at(slots[:, None], positions)
-    padding = positions != wanted
+    step_marks, padding = store.marks[step_rows], positions != wanted
 
     batch: FlatBatch = {}
     for key, kind, path, size in picks:
@@ -116,7 +117,7 @@ def read_windows(
         elif kind == "column":
             values = store.columns[path].take(step_rows[part], 0)
         elif kind == "flag":
-            values = FLAGS[path](store.marks[step_rows[part]])
+            values = FLAGS[path](step_marks[part])
         elif kind == "next_obs":
             values = store.observations(path, slots, positions[part] + 1)
         elif kind == "timestep":
@@ -164,12 +165,17 @@ class _WindowReader:
         self.flags = [(key, FLAGS[path], size) for key, kind, path, size in picks if kind == "flag"]
         self.counters = [pick for pick in picks if pick.kind in ("timestep", "step_id")]
         self.inside_episode = not (before or pad or reads_next)
+        self.in_bounds = self.inside_episode and not store.live
 
     def __call__(self, rows: Index) -> FlatBatch:
         if not self.by_runs or not len(rows):
             return self._exactly(rows)
-        wanted = rows - self.before if self.before else rows
-        starts = np.minimum(np.maximum(wanted, 0) if self.before else wanted, self.last_start)
+        starts = wanted = rows
+        if self.before:
+            wanted = rows - self.before
+            starts = np.maximum(wanted, 0)
+        if not self.in_bounds:
+            starts = np.minimum(starts, self.last_start)
         window_marks = np.frombuffer(self.marks.windows[starts], self.marks.dtype)
         special = self._special(window_marks, starts, wanted)
         if special is not None and 2 * len(special) > len(rows):
@@ -196,7 +202,7 @@ class _WindowReader:
     def _special(self, window_marks: Array, starts: Index, wanted: Index) -> Index | None:
         """The windows that are not simply the rows from `starts` on, or None."""
         if self.inside_episode:  # so it can only wrap, and then it holds the mirror row
-            if UNSTORED not in window_marks.tobytes():
+            if self.in_bounds or UNSTORED not in window_marks.tobytes():
                 return None
             broken = window_marks == UNSTORED
         else:
