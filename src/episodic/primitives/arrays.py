@@ -110,3 +110,18 @@ def erase(values: Array, where: Array) -> None:
     if values.size:
         records = as_records(values.reshape(where.size, -1))
         records[where.ravel()] = np.zeros((), records.dtype)
+
+
+def claim(counters: Index, lanes: Index, amounts: Index) -> Index:
+    """Add each amount to its lane's counter in turn, and return the counts before each.
+
+    >>> claim(np.array([0, 10]), np.array([1, 0, 1]), np.array([2, 3, 4]))
+    array([10,  0, 12])
+    """
+    order = lanes.argsort(kind="stable")
+    before = amounts[order].cumsum() - amounts[order]
+    claimed: Index = np.empty_like(before)
+    claimed[order] = before - before[lanes[order].searchsorted(lanes[order])]
+    claimed += counters[lanes]
+    np.add.at(counters, lanes, amounts)
+    return claimed

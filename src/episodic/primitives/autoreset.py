@@ -17,6 +17,7 @@ from episodic.primitives.arrays import Array, Index, has_true
 from episodic.primitives.checks import as_array, as_integers, whole_number
 
 MODES = ("next_step", "same_step", "disabled")
+_FALSE = np.False_
 
 
 class Autoreset:
@@ -37,6 +38,23 @@ class Autoreset:
         self.num_envs = None if num_envs is None else whole_number("num_envs", num_envs)
         self.lead = () if self.num_envs is None else (self.num_envs,)
         self.resetting = np.zeros(self.num_envs or 1, bool)
+        self._no_flags = bytes(len(self.resetting))
+
+    @property
+    def pending(self) -> bool:
+        return has_true(self.resetting)
+
+    def no_ends(self, terminated: Any, truncated: Any) -> bool:
+        """True if both flags are well formed and all false; False if they need a closer look."""
+        if not self.lead:
+            return (terminated is False or terminated is _FALSE) and (
+                truncated is False or truncated is _FALSE
+            )
+        return (
+            type(terminated) is type(truncated) is np.ndarray
+            and terminated.tobytes() == truncated.tobytes() == self._no_flags
+            and terminated.shape == truncated.shape == self.lead
+        )
 
     def chosen(self, envs: Any) -> tuple[Index, bool]:
         """The environments that `envs=` names, and whether it is a mask over a whole batch."""
@@ -59,9 +77,9 @@ class Autoreset:
         """Which rows of `ended`, [K] or [T, K], are resets; None if none is. Changes nothing."""
         if self.mode != "next_step":
             return None
-        resets = self.resetting[lanes].copy()
+        resets = self.resetting[lanes]
         if ended.ndim == 2:
-            resets = np.concatenate([resets[None], ended])[:-1]
+            resets = resets[None] if len(ended) == 1 else np.concatenate([resets[None], ended])[:-1]
         if not has_true(resets):
             return None
         if has_true(resets & ended):
@@ -70,7 +88,7 @@ class Autoreset:
                 f"terminated or truncated is set on the row after environment {env} ended, which "
                 "under autoreset='next_step' is a reset; is the mode 'same_step' or 'disabled'?"
             )
-        return resets
+        return resets.copy()
 
     def advance(self, lanes: Index | slice, ended: Array) -> None:
         """Take note of the latest row [K]."""

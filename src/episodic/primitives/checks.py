@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -103,3 +104,14 @@ def as_weights(name: str, value: Any, count: int) -> Array:
         raise ValueError(f"{name} must not be negative or all zero")
     scaled: Array = weights / weights.max()
     return scaled
+
+
+def checked_names(name: str, fields: Any) -> tuple[str, ...]:
+    if isinstance(fields, str | Mapping) or not isinstance(fields, Iterable):
+        raise ValueError(
+            f'{name} must be a list of names, such as ["obs", "action"], not {fields!r}'
+        )
+    names = tuple(fields)
+    if not all(isinstance(field, str) for field in names):
+        raise ValueError(f"{name} must hold names or paths such as 'infos/qpos', not {fields!r}")
+    return names

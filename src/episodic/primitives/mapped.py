@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -16,13 +16,10 @@ class MappedBytes(np.memmap):
     identity: tuple[int, int, int]
 
 
-def map_file(path: str, identity: tuple[int, int, int] | None = None) -> MappedBytes:
-    with open(path, "rb") as file:
-        status = os.fstat(file.fileno())
-        mapped = MappedBytes(file, np.uint8, "r")
+def map_open_file(file: BinaryIO) -> MappedBytes:
+    status = os.fstat(file.fileno())
+    mapped = MappedBytes(file, np.uint8, "r")
     mapped.identity = (status.st_ino, status.st_size, status.st_mtime_ns)
-    if identity not in (None, mapped.identity):
-        raise ValueError(f"{path} has changed since it was mapped; load it again")
     return mapped
 
 
@@ -46,4 +43,8 @@ class _Reference:
 
 
 def _remap(path: str, identity: Any, offset: int, shape: tuple[int, ...], dtype: Any) -> Array:
-    return np.ndarray(shape, dtype, map_file(path, identity), offset)
+    with open(path, "rb") as file:
+        mapped = map_open_file(file)
+    if mapped.identity != identity:
+        raise ValueError(f"{path} has changed since it was mapped; load it again")
+    return np.ndarray(shape, dtype, mapped, offset)

@@ -7,6 +7,9 @@ import threading
 import weakref
 from typing import Any
 
+# Whoever holds several objects' locks takes this first, so that no two wait for each other.
+many_locks = threading.RLock()
+
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 _streams: weakref.WeakSet[Any] = weakref.WeakSet()
 _held: list[Any] = []
@@ -34,8 +37,10 @@ def reseed_after_fork(owner: Any) -> None:
 
 
 def _before_fork() -> None:
+    many_locks.acquire()
+    _held.append(many_locks)
     with _registry:
-        locks = [*sorted(_locks, key=id), _registry]
+        locks = [*_locks, _registry]
     for lock in locks:
         lock.acquire()
         _held.append(lock)

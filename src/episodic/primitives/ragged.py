@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from episodic.primitives.arrays import Array, Index, along_rows, offsets_of, ranges, read_only
-from episodic.primitives.checks import as_array, as_integers, real_number
+from episodic.primitives.checks import as_array, as_integers, real_number, whole_number
 from episodic.primitives.scan import discounted_scan
 
 
@@ -150,10 +150,17 @@ class Ragged(NDArrayOperatorsMixin):
         filled = self.lengths > 0
         return _spread(self.to_go(gamma).values[self._offsets[:-1][filled]], filled, 0)
 
-    def pad(self, value: float = 0) -> tuple[Array, Array]:
-        """The rows as [E, longest, ...], filled up with `value`, and the mask [E, longest]."""
+    def pad(self, value: float = 0, length: int | None = None) -> tuple[Array, Array]:
+        """The rows as [E, length, ...], filled up with `value`, and the mask [E, length].
+
+        `length` is by default that of the longest row, and may not be less.
+        """
         lengths = self.lengths
-        mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        longest = int(lengths.max(initial=0))
+        mask = (
+            np.arange(longest if length is None else whole_number("length", length, longest))
+            < lengths[:, None]
+        )
         padded = _spread(self._values, mask.ravel(), value)
         padded = padded.copy() if padded is self._values else padded
         return padded.reshape(mask.shape + self._values.shape[1:]), mask

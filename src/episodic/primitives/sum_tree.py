@@ -59,14 +59,20 @@ class SumTree:
     def _add_up(self) -> None:
         # Summing in float64 makes the float32 result independent of the order of the additions.
         touched = self._touched
-        nodes = None if not touched else touched[0] if len(touched) == 1 else np.concatenate(touched)
+        nodes = (
+            None if not touched else touched[0] if len(touched) == 1 else np.concatenate(touched)
+        )
         for families, parents in self._upward:
             if nodes is None or len(nodes) >= len(parents):
                 for at in range(0, len(parents), _TOP):
-                    parents[at : at + _TOP] = families[at : at + _TOP].astype(_DOUBLE).dot(self._ones)
+                    parents[at : at + _TOP] = (
+                        families[at : at + _TOP].astype(_DOUBLE).dot(self._ones)
+                    )
             else:
                 nodes = nodes // self._fan
-                parents[nodes] = families.take(nodes, 0).astype(_DOUBLE).dot(self._ones).astype(WEIGHT)
+                parents[nodes] = (
+                    families.take(nodes, 0).astype(_DOUBLE).dot(self._ones).astype(WEIGHT)
+                )
         self._total = float(np.add.reduce(self._top))
         self._touched, self._backlog = [], 0
 
@@ -95,14 +101,19 @@ class SumTree:
         tries = ceiling * len(top) / total
         if tries > _MOST_TRIES:
             cumulative = top.cumsum(dtype=_DOUBLE)
-            return cumulative.searchsorted(rng.random(size) * cumulative[-1], "right")
+            found: Index = cumulative.searchsorted(rng.random(size) * cumulative[-1], "right")
+            return found
         spots = rng.random(int((size + 3 * size**0.5 + 2) * tries))
         spots *= self._num_top
         nodes = spots.astype(INT)
         spots -= nodes  # the fraction is a second random number
         spots *= constant(ceiling, _DOUBLE)
         nodes = nodes[(spots < top[nodes]).nonzero()[0][:size]]
-        return nodes if len(nodes) == size else np.append(nodes, self._draw_top(rng, size - len(nodes)))
+        return (
+            nodes
+            if len(nodes) == size
+            else np.append(nodes, self._draw_top(rng, size - len(nodes)))
+        )
 
 
 def _aligned_zeros(size: int) -> Array:

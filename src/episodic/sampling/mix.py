@@ -42,7 +42,9 @@ class Mix(Saveable):
 
     def sample(self, batch_size: Shape, *, rng: np.random.Generator | None = None) -> Batch:
         shape = checked_shape(batch_size)
-        source, places = self._layouts.get(shape) or self._layout(shape, rng or self.samplers[0].rng)
+        source, places = self._layouts.get(shape) or self._layout(
+            shape, rng or self.samplers[0].rng
+        )
         drawn = [(one, at) for one, at in zip(self.samplers, places) if len(at)]
         parts = [nest.flatten(one.sample(len(at), rng=rng)) for one, at in drawn]
         for part in parts[1:]:
@@ -56,12 +58,16 @@ class Mix(Saveable):
             batch[path] = merged.reshape(shape + merged.shape[1:])  # type: ignore[index]
         return nest.unflatten(batch)
 
-    def _layout(self, shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Index, list[Index]]:
+    def _layout(
+        self, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> tuple[Index, list[Index]]:
         """The sampler of each row, and the rows of each sampler."""
         bounds = np.round(self._cumulative * shape[-1], 9)
         exact = (bounds == np.floor(bounds)).all()
         count = math.prod(shape[:-1])
-        rows = np.arange(shape[-1]) + (np.full((count, 1), 0.5) if exact else rng.random((count, 1)))
+        rows = np.arange(shape[-1]) + (
+            np.full((count, 1), 0.5) if exact else rng.random((count, 1))
+        )
         source = bounds[:-1].searchsorted(rows, "right")
         # Sorting the rows by how far through its sampler's share each one is interleaves them.
         lows = np.append(0, bounds[:-1])[source]
@@ -76,7 +82,9 @@ class Mix(Saveable):
         whole = parts[0].ndim > 1 and isinstance(self.samplers[0].view, WholeEpisodes)
         shapes = {part.shape[1 + whole :] for part in parts}
         if len(shapes) > 1:
-            raise ValueError(f"the samplers of the Mix give {nest.name_of(path)} the shapes {shapes}")
+            raise ValueError(
+                f"the samplers of the Mix give {nest.name_of(path)} the shapes {shapes}"
+            )
         row = max(part.shape[1:] for part in parts)
         merged = np.empty((sum(map(len, parts)), *row), np.result_type(*parts))
         if whole:

@@ -1,7 +1,7 @@
 """Proportional prioritized replay (Schaul et al., 2016).
 
-    P(i) = mass[i] / sum(mass),   mass = (priority + epsilon) ** alpha
-    weight[i] = (N * P(i)) ** -beta, over the largest in its batch
+P(i) = mass[i] / sum(mass),   mass = (priority + epsilon) ** alpha
+weight[i] = (N * P(i)) ** -beta, over the largest in its batch
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from episodic.primitives.arrays import INT, Array, Index, constant, has_false, l
 from episodic.primitives.checks import as_array, as_integers, real_number
 from episodic.primitives.state import Lanes, State
 from episodic.primitives.sum_tree import HEAVIEST, LIGHTEST, WEIGHT, SumTree
-from episodic.sampling.fresh import FreshQueue
 from episodic.sampling.eligibility import Eligibility
+from episodic.sampling.fresh import FreshQueue
 from episodic.sampling.selection import Uniform
 from episodic.sampling.views.base import Settings
 from episodic.sources.store import Store
@@ -130,7 +130,9 @@ class Priorities:
 
     # What the sampler calls
 
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], beta: float | None) -> tuple[Index, Array]:
+    def draw(
+        self, rng: np.random.Generator, shape: tuple[int, ...], beta: float | None
+    ) -> tuple[Index, Array]:
         """The rows and the importance weights, both flat, of batches of this shape."""
         beta = self.settings.beta if beta is None else real_number("beta", beta)
         if self._seen_version != self.store.version:
@@ -155,7 +157,9 @@ class Priorities:
         ids = as_integers("ids", step_ids)
         values, top = _checked_priorities(priorities, ids.shape)
         if self._mass_of(top) > HEAVIEST:
-            raise ValueError(f"the priority {top:g} is too large: its power alpha must not pass {HEAVIEST:g}")
+            raise ValueError(
+                f"the priority {top:g} is too large: its power alpha must not pass {HEAVIEST:g}"
+            )
         version, drawn_ids, rows = self._drawn
         just_drawn = version == self.store.version and ids.tobytes() == drawn_ids
         if not just_drawn:
@@ -217,14 +221,18 @@ def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> tuple[Array,
         priorities = priorities.detach().double()
     values = as_array("priorities", priorities)
     if values.shape != shape and values.shape != (*shape, 1):
-        raise ValueError(f"priorities has shape {values.shape}, but ids has {shape}; give one for each id")
+        raise ValueError(
+            f"priorities has shape {values.shape}, but ids has {shape}; give one for each id"
+        )
     if values.dtype.kind not in "biuf" and not np.can_cast(values.dtype, _DOUBLE):
         raise ValueError(f"priorities must be real numbers, not {values.dtype}")
     values = values.astype(_DOUBLE, copy=False).ravel()
     top = largest(values) if len(values) else 0.0
     if not top < math.inf or (len(values) and smallest(values) < 0):
         bad = values[~(np.isfinite(values) & (values >= 0))][0]
-        raise ValueError(f"priorities holds {bad}; they must be finite and not negative, such as abs(td_error)")
+        raise ValueError(
+            f"priorities holds {bad}; they must be finite and not negative, such as abs(td_error)"
+        )
     return values, top
 
 

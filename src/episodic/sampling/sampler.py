@@ -16,9 +16,9 @@ from episodic.primitives.checks import as_integers, whole_number
 from episodic.primitives.nest import Nest
 from episodic.primitives.process import process_token, reseed_after_fork
 from episodic.primitives.state import Saveable, State, generator_from, generator_state
-from episodic.sampling.prioritized import Prioritized, Priorities
-from episodic.sampling.selection import selection_for
 from episodic.sampling.fresh import first_servable
+from episodic.sampling.prioritized import Priorities, Prioritized
+from episodic.sampling.selection import selection_for
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Reader, View
 from episodic.sampling.views.goals import GoalReader, Goals
@@ -75,7 +75,9 @@ class Sampler(Saveable):
         if isinstance(by, Prioritized):
             with store.lock:
                 self._priorities = Priorities(store, self._rule, by)
-        self._selection = selection_for("uniform" if self._priorities else self.by, store, self._rule)
+        self._selection = selection_for(
+            "uniform" if self._priorities else self.by, store, self._rule
+        )
         if not isinstance(self.by, str | Prioritized):
             self.by = np.array(self.by, np.float64)
 
@@ -107,7 +109,13 @@ class Sampler(Saveable):
         by = "weights" if isinstance(self.by, np.ndarray) else repr(self.by)
         return f"Sampler({self.source!r}, {self.view!r}, by={by})"
 
-    def sample(self, batch_size: Shape, *, rng: np.random.Generator | None = None, beta: float | None = None) -> Batch:
+    def sample(
+        self,
+        batch_size: Shape,
+        *,
+        rng: np.random.Generator | None = None,
+        beta: float | None = None,
+    ) -> Batch:
         """A batch drawn with replacement; a shape such as (20, 256) gives that many, stacked.
 
         `rng` replaces the sampler's generator and `beta` that of `Prioritized`, for this call.
@@ -181,15 +189,25 @@ class Sampler(Saveable):
 
         `by` plays no part. A dataset that has steps but no anchor is an error.
         """
-        batch_size, ids = whole_number("batch_size", batch_size), self.ids()
+        batch_size = whole_number("batch_size", batch_size)
+        return self.batches(self.epoch_ids(shuffle, rng=rng), batch_size, drop_last, rng=rng)
+
+    def epoch_ids(self, shuffle: bool = True, *, rng: np.random.Generator | None = None) -> Index:
+        """The anchors of one epoch, in its order."""
+        ids = self.ids()
         if not len(ids) and len(self._store) and not self._store.live:
             raise self._selection.nothing_to_draw()
         if shuffle:
             (rng or self.rng).shuffle(ids)
-        return self.batches(ids, batch_size, drop_last, rng=rng)
+        return ids
 
     def batches(
-        self, ids: Index, batch_size: int, drop_last: bool = False, *, rng: np.random.Generator | None = None
+        self,
+        ids: Index,
+        batch_size: int,
+        drop_last: bool = False,
+        *,
+        rng: np.random.Generator | None = None,
     ) -> Iterator[Batch]:
         """`ids` in batches and in their order, without those that are not eligible by then."""
         batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids)
@@ -234,7 +252,9 @@ class Sampler(Saveable):
     def __setstate__(self, state: State) -> None:
         at_home = state.get("process", process_token()) == process_token()
         rng = generator_from(state["rng"]) if at_home else None
-        Sampler.__init__(self, state["source"], state["view"], state["by"], state["completed_only"], rng)
+        Sampler.__init__(
+            self, state["source"], state["view"], state["by"], state["completed_only"], rng
+        )
         if self._priorities is not None:
             self._priorities.restore(state["priorities"])
 

@@ -143,7 +143,9 @@ class ByWeights(Selection):
     def __init__(self, store: Store, rule: Eligibility, weights: Any) -> None:
         super().__init__(store, rule)
         if store.live:
-            raise ValueError("a Buffer's episodes come and go, so by= takes no weights; use Prioritized")
+            raise ValueError(
+                "a Buffer's episodes come and go, so by= takes no weights; use Prioritized"
+            )
         self._weights = as_weights("by (one weight for each episode)", weights, len(store.start))
 
     def weights(self, slots: Index, count: Index) -> Array:
@@ -162,7 +164,11 @@ def selection_for(by: Any, store: Store, rule: Eligibility) -> Selection:
     if not isinstance(by, str):
         return ByWeights(store, rule, by)
     # With one anchor in each episode, uniform and by episode are the same.
-    kinds = {"length": ByLength, "uniform": ByEpisode if rule.whole else Uniform, "episode": ByEpisode}
+    kinds = {
+        "length": ByLength,
+        "uniform": ByEpisode if rule.whole else Uniform,
+        "episode": ByEpisode,
+    }
     if by not in kinds:
         raise ValueError(f"by must be one of {list(kinds)}, weights or Prioritized(), not {by!r}")
     return kinds[by](store, rule)

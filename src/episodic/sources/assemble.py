@@ -88,7 +88,9 @@ def _one_episode(episode: Mapping[str, Any]) -> Parts:
     count = common_length(others or obs)
     finals = None
     if episode.get("final_obs") is not None:
-        finals = {path: leaf[None] for path, leaf in as_columns(episode["final_obs"], ("obs",)).items()}
+        finals = {
+            path: leaf[None] for path, leaf in as_columns(episode["final_obs"], ("obs",)).items()
+        }
         nest.require_same_paths(obs, finals, "final_obs, read as obs,")
     elif obs and common_length(obs) == count + 1:
         finals = {path: column[-1:] for path, column in obs.items()}

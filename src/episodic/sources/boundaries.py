@@ -48,4 +48,5 @@ def _differing(a: Array, b: Array) -> Index:
         a, b = a.astype(narrower, copy=False), b.astype(narrower, copy=False)
     at = np.flatnonzero(a != b)
     left, right = a.ravel()[at], b.ravel()[at]
-    return at[(left == left) | (right == right)] // max(1, a[0].size)
+    rows: Index = at[(left == left) | (right == right)] // max(1, a[0].size)
+    return rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -22,7 +23,6 @@ from episodic.sources.schema import Spec, StepWriters
 
 _ALL = slice(None)
 _FEW = 5  # up to this many episodes end faster one at a time than as arrays
-_FALSE = np.False_
 
 
 class Buffer(Saveable):
@@ -54,12 +54,13 @@ class Buffer(Saveable):
         self.capacity = whole_number("capacity", capacity, least=lanes)
         if not isinstance(spec, Mapping | None):
             raise ValueError('spec must be a dict of fields, such as {"obs": space}')
-        self._specs = schema.declared_specs({k: v for k, v in (spec or {}).items() if (k,) not in marks.FLAGS})
+        self._specs = schema.declared_specs(
+            {k: v for k, v in (spec or {}).items() if (k,) not in marks.FLAGS}
+        )
         self.store = Ring(lanes, self.capacity // lanes)
         self._lock = self.store.lock
         self._lead = self._autoreset.lead
         self._lanes = np.arange(lanes)
-        self._no_flags = bytes(lanes)
         self._settled = False  # whether a step has fixed the fields
         self._writers: dict[tuple[int, ...], StepWriters] = {}
         self._steady: StepWriters | None = None  # set while every environment is mid-episode
@@ -67,7 +68,9 @@ class Buffer(Saveable):
         self._last: Array | tuple[Index, Array] | None = np.full(lanes, -1)
 
     @classmethod
-    def for_env(cls, env: Any, capacity: int, autoreset: Any = None, spec: Mapping[str, Any] | None = None) -> Buffer:
+    def for_env(
+        cls, env: Any, capacity: int, autoreset: Any = None, spec: Mapping[str, Any] | None = None
+    ) -> Buffer:
         """A buffer with the spaces, `num_envs` and autoreset mode of a Gymnasium environment, a
         Stable-Baselines3 VecEnv or a bandit. `autoreset` and `spec` override what it declares."""
         num_envs, mode = autoreset_of(env)
@@ -75,10 +78,15 @@ class Buffer(Saveable):
         for field, name in (("obs", "observation"), ("action", "action"), ("reward", "reward")):
             for attribute in (f"single_{name}_space", f"{name}_space", f"{name}_spec"):
                 found = getattr(env, attribute, None)
-                if found is not None and not callable(found):
+                if found is not None and not inspect.isroutine(found):
                     declared[field] = found
                     break
-        return cls(capacity, num_envs, mode if autoreset is None else autoreset, declared | dict(spec or {}))
+        return cls(
+            capacity,
+            num_envs,
+            mode if autoreset is None else autoreset,
+            declared | dict(spec or {}),
+        )
 
     @property
     def num_envs(self) -> int | None:
@@ -123,7 +131,10 @@ class Buffer(Saveable):
             lead = self._lead
             if envs is not None:
                 lanes, masked = self._autoreset.chosen(envs)
-                obs, lead = self._masked({"obs": obs}, lanes)["obs"] if masked else obs, (len(lanes),)
+                obs, lead = (
+                    self._masked({"obs": obs}, lanes)["obs"] if masked else obs,
+                    (len(lanes),),
+                )
             if ring.finals or self._settled:
                 self._writers_for(lead).obs(ring.spare_rows[lanes], obs)
             else:
@@ -156,17 +167,20 @@ class Buffer(Saveable):
         """
         with self._lock:
             ring, writers = self.store, self._steady
-            if self._lead:
-                rows, spare_rows = ring.rows, ring.spare_rows
-                quiet = self._all_false(terminated) and self._all_false(truncated)
-            else:
-                rows = ring.rows.item()
-                spare_rows = rows + 1
-                quiet = (terminated is False or terminated is _FALSE) and (truncated is False or truncated is _FALSE)
-            if not quiet or writers is None or envs is not None:
+            if (
+                writers is None
+                or envs is not None
+                or not self._autoreset.no_ends(terminated, truncated)
+            ):
                 step = {"action": action, "obs": next_obs, "reward": reward}
                 self._add_with_events(step, extras, terminated, truncated, info, envs)
                 return
+            rows: Any
+            if self._lead:
+                rows, spare_rows = ring.rows, ring.spare_rows
+            else:
+                rows = ring.rows.item()
+                spare_rows = rows + 1
             write_obs, write_action, write_reward, write_extras, has_extras = writers
             write_obs(spare_rows, next_obs)
             write_action(rows, action)
@@ -179,11 +193,14 @@ class Buffer(Saveable):
                 ring.advance()
             self._last = None
 
-    def _all_false(self, flags: Any) -> bool:
-        return type(flags) is np.ndarray and flags.tobytes() == self._no_flags and flags.ndim == 1
-
     def _add_with_events(
-        self, step: dict[str, Nest], extras: dict[str, Nest], terminated: Any, truncated: Any, info: Any, envs: Any
+        self,
+        step: dict[str, Nest],
+        extras: dict[str, Nest],
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+        envs: Any,
     ) -> None:
         """An add in which episodes may end or begin, or only some environments take part."""
         ring, lanes, masked = self.store, self._lanes, False
@@ -229,7 +246,9 @@ class Buffer(Saveable):
     def _require_open(self, lanes: Index | slice, resets: Array | None) -> None:
         ready = self.store.running[lanes] if resets is None else self.store.running[lanes] | resets
         if has_false(ready):
-            who = f"environment {self._lanes[lanes][ready.argmin()]}" if self._lead else "the buffer"
+            who = (
+                f"environment {self._lanes[lanes][ready.argmin()]}" if self._lead else "the buffer"
+            )
             raise ValueError(
                 f"{who} has no open episode (autoreset={self.autoreset!r}); "
                 "call start(obs) after every env.reset()"
@@ -242,9 +261,14 @@ class Buffer(Saveable):
         finals, known = None, True
         if self.autoreset == "same_step":
             leaves = final_obs.final_observations(info, rows, lead)
-            terminated, known = final_obs.with_time_limits(info, rows, terminated), leaves is not None
+            terminated, known = (
+                final_obs.with_time_limits(info, rows, terminated),
+                leaves is not None,
+            )
             if leaves is not None:
-                finals = schema.conformed_leaves(leaves, self.store.finals, (len(rows),), "final_obs")
+                finals = schema.conformed_leaves(
+                    leaves, self.store.finals, (len(rows),), "final_obs"
+                )
         elif self.autoreset == "next_step" and final_obs.mentions_final_obs(info, rows):
             raise ValueError(
                 "info holds a final observation, so this environment has already reset, which "
@@ -252,7 +276,9 @@ class Buffer(Saveable):
             )
         return marks.end_marks(terminated, known), finals, known
 
-    def _end_episodes(self, lanes: Index, ends: Array, finals: dict[Path, Array] | None, known: bool) -> None:
+    def _end_episodes(
+        self, lanes: Index, ends: Array, finals: dict[Path, Array] | None, known: bool
+    ) -> None:
         for number, some in enumerate(_singly(lanes)):
             picks = number if isinstance(some, int) else np.arange(len(lanes))
             self.store.close(some, ends[picks], known, finals, picks)
@@ -260,7 +286,12 @@ class Buffer(Saveable):
                 self.store.open(some)
 
     def _write(
-        self, rows: Index, obs_rows: Index, step: dict[str, Nest], extras: dict[str, Nest], lead: tuple[int, ...]
+        self,
+        rows: Index,
+        obs_rows: Index,
+        step: dict[str, Nest],
+        extras: dict[str, Nest],
+        lead: tuple[int, ...],
     ) -> None:
         if self._settled:
             writers = self._writers_for(lead)
@@ -428,7 +459,9 @@ class Buffer(Saveable):
             "num_envs": self.num_envs,
             "autoreset": self.autoreset,
             "resetting": self._autoreset.resetting,
-            "spec": [[list(path), list(shape), dtype.str] for path, (shape, dtype) in self._specs.items()],
+            "spec": [
+                [list(path), list(shape), dtype.str] for path, (shape, dtype) in self._specs.items()
+            ],
             "settled": self._settled,
             "last_ids": np.atleast_1d(self.last_ids),
         }
@@ -437,7 +470,9 @@ class Buffer(Saveable):
         Buffer.__init__(self, state["capacity"], state["num_envs"], state["autoreset"])
         self.store.restore(state)
         self._autoreset.resetting[:] = state["resetting"]
-        self._specs = {tuple(path): Spec(tuple(shape), np.dtype(dtype)) for path, shape, dtype in state["spec"]}
+        self._specs = {
+            tuple(path): Spec(tuple(shape), np.dtype(dtype)) for path, shape, dtype in state["spec"]
+        }
         self._settled, self._last = state["settled"], state["last_ids"]
         self._note_steady()
 

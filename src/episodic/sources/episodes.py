@@ -11,10 +11,10 @@ import numpy as np
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index, along_rows, read_only
 from episodic.primitives.checks import as_flags, conform, real_number
+from episodic.primitives.mapped import by_reference
 from episodic.primitives.nest import Nest, Path
 from episodic.primitives.ragged import Ragged, checked_offsets, chosen_rows, elements_of
 from episodic.primitives.state import Saveable, State
-from episodic.primitives.mapped import by_reference
 from episodic.sources import assemble
 from episodic.sources.marks import FLAGS
 from episodic.sources.rlds import rlds_episode
@@ -63,14 +63,17 @@ class Episodes(Saveable):
 
     def _flags(self, columns: Mapping[Path, Array], count: int) -> dict[Path, Array]:
         """Both flags, with `truncated` on just the last step of episodes that did not terminate."""
-        given = {path: as_flags(path[0], columns[path], (count,)) for path in FLAGS if path in columns}
+        given = {
+            path: as_flags(path[0], columns[path], (count,)) for path in FLAGS if path in columns
+        }
         terminated = given.get(("terminated",), np.zeros(count, bool))
         last = self._offsets[1:] - 1
         if ("truncated",) in given:
             early = np.setdiff1d(np.flatnonzero(given["truncated",]), last, assume_unique=True)
             if len(early):
                 raise ValueError(
-                    f"truncated is set before the last step of episode {last.searchsorted(early[0])}"
+                    "truncated is set before the last step of episode "
+                    f"{last.searchsorted(early[0])}"
                     "; split the episode there, as Episodes.from_steps does"
                 )
         truncated = np.zeros(count, bool)
@@ -118,7 +121,9 @@ class Episodes(Saveable):
         if not filled:
             return cls(*parts)
         shared = [path for path in filled[0]._labels if all(path in d._labels for d in filled)]
-        labels = assemble.join_columns([{p: d._labels[p] for p in shared} for d in filled], "dataset")
+        labels = assemble.join_columns(
+            [{p: d._labels[p] for p in shared} for d in filled], "dataset"
+        )
         metadata = {
             key: value
             for key, value in filled[0].metadata.items()
@@ -257,7 +262,9 @@ class Episodes(Saveable):
         """
         nest.matching(self._columns, "obs")
         obs, finals = (
-            assemble.as_columns(function(nest.unflatten(nest.under(leaves, "obs"))["obs"]), ("obs",))
+            assemble.as_columns(
+                function(nest.unflatten(nest.under(leaves, "obs"))["obs"]), ("obs",)
+            )
             for leaves in (self._columns, self._finals)
         )
         others = {path: c for path, c in self._columns.items() if path[0] != "obs"}

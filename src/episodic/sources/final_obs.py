@@ -28,17 +28,21 @@ def final_observations(info: Any, rows: Index, lead: tuple[int, ...]) -> dict[Pa
     if isinstance(info, list | tuple):
         if (len(info),) != lead:
             raise ValueError(f"info is a list of {len(info)}; give one entry for each environment")
-        entries = [_entry(info[row]) for row in rows.tolist()]
-        return None if all(entry is None for entry in entries) else _stacked(entries)
+        return _stacked([_entry(info[row]) for row in rows.tolist()])
     finals = _entry(info)
     if finals is None:
         return None
     if not lead:
         return _stacked([finals])
     if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
-        return _stacked([_rows_of(finals, lead)[row] for row in rows.tolist()])
+        entries = list(_rows_of(finals, lead))
+        if all(entry is None for entry in entries):
+            return None
+        return _stacked([entries[row] for row in rows.tolist()], required=True)
     leaves = nest.flatten(finals, ("obs",))
-    return {path: _rows_of(as_array("final_obs", leaf), lead)[rows] for path, leaf in leaves.items()}
+    return {
+        path: _rows_of(as_array("final_obs", leaf), lead)[rows] for path, leaf in leaves.items()
+    }
 
 
 def with_time_limits(info: Any, rows: Index, terminated: Array) -> Array:
@@ -69,8 +73,11 @@ def _rows_of(finals: Any, lead: tuple[int, ...]) -> Any:
     return finals
 
 
-def _stacked(entries: list[Any]) -> dict[Path, Any]:
-    if any(entry is None for entry in entries):
+def _stacked(entries: list[Any], required: bool = False) -> dict[Path, Any] | None:
+    absent = [entry is None for entry in entries]
+    if all(absent) and not required:
+        return None
+    if any(absent):
         raise _missing()
     paths = nest.flatten(entries[0])
     if () in paths:

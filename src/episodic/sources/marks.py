@@ -5,9 +5,12 @@ The values are ordered so that each question is one comparison.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from episodic.primitives.arrays import Array, constant
+from episodic.primitives.nest import Path
 
 PLAIN = 0  # the episode goes on in the next row
 TERMINAL = 1  # the same, though `terminated` is set (only in datasets)
@@ -37,13 +40,16 @@ def ends(marks: Array) -> Array:
 
 def end_marks(is_terminated: Array, known: Array | bool) -> Array:
     """The marks of episodes' last steps."""
-    if isinstance(known, bool):
-        return _END_MARKS[int(known)].take(is_terminated)
-    return _END_MARKS[known.astype(int), is_terminated.astype(int)]
+    row = int(known) if isinstance(known, bool) else known.astype(int)
+    found: Array = _END_MARKS[row, is_terminated.astype(int)]
+    return found
 
 
 def all_plain(marks: Array) -> bool:
     return marks.tobytes() == bytes(marks.size)
 
 
-FLAGS = {("terminated",): terminated, ("truncated",): truncated}
+FLAGS: dict[Path, Callable[[Array], Array]] = {
+    ("terminated",): terminated,
+    ("truncated",): truncated,
+}

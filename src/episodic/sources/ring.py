@@ -21,6 +21,7 @@ from episodic.primitives.arrays import (
     INT,
     Array,
     Index,
+    claim,
     constant,
     copy_rows,
     has_true,
@@ -127,7 +128,9 @@ class Ring(Store):
     @property
     def nbytes(self) -> int:
         index = [getattr(self, name) for name in (*_INDEX, *_TABLE)]
-        return sum(array.nbytes for array in (*index, *self.columns.values(), *self.finals.values()))
+        return sum(
+            array.nbytes for array in (*index, *self.columns.values(), *self.finals.values())
+        )
 
     # Reading
 
@@ -173,10 +176,14 @@ class Ring(Store):
         counts = high - low
         most = largest(counts)
         if most == smallest(counts) and most + before + after <= self.size:
-            rows: Index = (low + np.arange(-before, most + after)[:, None]) % self._size + self.bases
+            rows: Index = (
+                low + np.arange(-before, most + after)[:, None]
+            ) % self._size + self.bases
             return rows.ravel()
         counts = np.minimum(np.maximum(counts + (before + after), 0), self._size)
-        return self.lane_rows(np.arange(self.num_lanes).repeat(counts), ranges(low - before, counts))
+        return self.lane_rows(
+            np.arange(self.num_lanes).repeat(counts), ranges(low - before, counts)
+        )
 
     def ids_of(self, rows: Index) -> Index:
         return self.ids[rows]
@@ -189,11 +196,17 @@ class Ring(Store):
 
     def find(self, step_ids: Any) -> tuple[Index, Array]:
         ids = as_integers("ids", step_ids)
+        if getattr(step_ids, "dtype", INT) == np.int32 and largest(self.next_ids) > 2**31:
+            raise ValueError(
+                "ids have outgrown int32, to which JAX narrows them; keep them as int64"
+            )
         positions, lanes = np.divmod(ids, self._num_lanes)
         unknown = positions >= self.heads[lanes]
         if has_true(unknown) or (ids.size and smallest(ids) < -1):
             raise never_issued(ids[unknown | (ids < -1)])
-        return np.asarray(self.lane_rows(lanes, positions)), np.asarray(positions >= self.tails()[lanes])
+        return np.asarray(self.lane_rows(lanes, positions)), np.asarray(
+            positions >= self.tails()[lanes]
+        )
 
     def stored_episodes(self, partial: bool) -> tuple[Index, Index, Index]:
         """The slots, first positions and lengths of episodes, oldest first."""
@@ -271,7 +284,7 @@ class Ring(Store):
         self.next_ids[:] = self.heads * self.num_lanes + lanes
         self._oldest[:] = self.heads - self.share
         self._until_edge = 0
-        self._wrapped: bool = largest(self.heads) >= self.size
+        self._wrapped = largest(self.heads) >= self.size
         arrays = (self._cursor.ravel(), self.marks, self.ids, self.slots, self.current)
         self._items = tuple(array.data for array in arrays)
 
@@ -286,7 +299,14 @@ class Ring(Store):
         self.finals_before[slots] = self.lane_finals[lanes]
         self.current[lanes], self.running[lanes] = slots, True
 
-    def close(self, lanes: SomeLanes, end: Any, known: bool = True, finals: dict[Path, Array] | None = None, picks: Any = None) -> None:
+    def close(
+        self,
+        lanes: SomeLanes,
+        end: Any,
+        known: bool = True,
+        finals: dict[Path, Array] | None = None,
+        picks: Any = None,
+    ) -> None:
         """End the open episodes with the mark `end`. A known final observation is the one in
         the head row, unless the rows `picks` of `finals` give it."""
         slots, heads = self.current[lanes], self.heads[lanes]
@@ -295,7 +315,11 @@ class Ring(Store):
         self.stop[slots], self.known[slots] = heads, known
         source = self.rows[lanes] if known else last
         for path, table in self.finals.items():
-            copy_rows(table, slots, *((self.columns[path], source) if finals is None else (finals[path], picks)))
+            copy_rows(
+                table,
+                slots,
+                *((self.columns[path], source) if finals is None else (finals[path], picks)),
+            )
         self.lane_finals[lanes] += 1 if known else end != LOST
         self.running[lanes] = False
         self.version += 1
@@ -344,11 +368,13 @@ class Ring(Store):
             free = np.append(free, np.arange(size, size + more))
         self._free, self._num_free = free[::-1].copy(), len(free)
 
-    def append(self, lanes: Index, source: Store, columns: dict[Path, Array], finals: dict[Path, Array]) -> Index:
+    def append(
+        self, lanes: Index, source: Store, columns: dict[Path, Array], finals: dict[Path, Array]
+    ) -> Index:
         """Put each episode of `source` at the head of its idle lane [E], and return the ids."""
         lengths = source.stop - source.start
-        starts = _claim(self.heads, lanes, lengths)
-        finals_before = _claim(self.lane_finals, lanes, (source.end != LOST).astype(INT))
+        starts = claim(self.heads, lanes, lengths)
+        finals_before = claim(self.lane_finals, lanes, (source.end != LOST).astype(INT))
         self._seek()
         self.version += 1
 
@@ -361,19 +387,30 @@ class Ring(Store):
         for path, table in self.finals.items():
             table[slots] = finals[path][kept]
 
-        ids = ranges(starts, lengths) * self.num_lanes + lanes.repeat(lengths)
+        ids: Index = ranges(starts, lengths) * self.num_lanes + lanes.repeat(lengths)
         first, stop = self.extent(slots)
         counts = stop - first
-        steps: Any = ranges(source.stop[kept] - counts, counts) if counts.sum() < len(ids) else slice(None)
+        steps: Any = (
+            ranges(source.stop[kept] - counts, counts) if counts.sum() < len(ids) else slice(None)
+        )
         step_slots = slots.repeat(counts)
         rows = self.rows_at(step_slots, ranges(first, counts))
-        self.marks[rows], self.ids[rows], self.slots[rows] = source.marks[steps], ids[steps], step_slots
+        self.marks[rows], self.ids[rows], self.slots[rows] = (
+            source.marks[steps],
+            ids[steps],
+            step_slots,
+        )
         for path, column in self.columns.items():
             put_rows(column, rows, columns[path][steps])
         used = np.unique(lanes)
         self.marks[self.lane_rows(used, self.heads[used] + [[0], [1]])] = UNSTORED
         for path in self.finals:
-            copy_rows(self.columns[path], self.bases[used] + self.size, self.columns[path], self.bases[used])
+            copy_rows(
+                self.columns[path],
+                self.bases[used] + self.size,
+                self.columns[path],
+                self.bases[used],
+            )
         return ids
 
     def clear(self) -> None:
@@ -395,7 +432,9 @@ class Ring(Store):
 
     def state(self) -> State:
         used = min(largest(self.heads) + 2, self.width)
-        steps = {path: Lanes.of(column, self.num_lanes, used) for path, column in self.columns.items()}
+        steps = {
+            path: Lanes.of(column, self.num_lanes, used) for path, column in self.columns.items()
+        }
         return {
             "steps": nest.unflatten(steps),
             "index": {name: Lanes.of(getattr(self, name), self.num_lanes, used) for name in _INDEX},
@@ -422,14 +461,3 @@ def _grown(table: Array, more: int) -> Array:
     grown = np.zeros((len(table) + more, *table.shape[1:]), table.dtype)
     grown[: len(table)] = table
     return grown
-
-
-def _claim(counters: Index, lanes: Index, amounts: Index) -> Index:
-    """Add each amount to its lane's counter in turn, and return the counts before each."""
-    order = lanes.argsort(kind="stable")
-    before = amounts[order].cumsum() - amounts[order]
-    claimed = np.empty_like(before)
-    claimed[order] = before - before[lanes[order].searchsorted(lanes[order])]
-    claimed += counters[lanes]
-    np.add.at(counters, lanes, amounts)
-    return claimed

@@ -12,6 +12,7 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import Array, as_records
 from episodic.primitives.checks import as_array, conform, finite
 from episodic.primitives.nest import Nest, Path
+from episodic.primitives.ragged import Ragged
 
 Writer: TypeAlias = Callable[[Any, Any], None]  # (rows, value)
 REWARD = ("reward",)
@@ -27,6 +28,11 @@ class Spec(NamedTuple):
 
 def declared_specs(spec: Any, path: Path = ()) -> dict[Path, Spec]:
     """The leaves of a nest of anything with `.shape` and `.dtype`, such as Gymnasium's spaces."""
+    if spec is Ragged:
+        raise ValueError(
+            f"{nest.name_of(path)} is a Ragged, which has no fixed shape; make the bandit with "
+            "padded=True"
+        )
     if getattr(spec, "shape", None) is not None and getattr(spec, "dtype", None) is not None:
         return {path: _numeric(path, tuple(map(int, spec.shape)), np.dtype(spec.dtype))}
     if not isinstance(spec, Mapping | Sequence) or isinstance(spec, str):
@@ -34,7 +40,9 @@ def declared_specs(spec: Any, path: Path = ()) -> dict[Path, Spec]:
             f"{nest.name_of(path) or 'spec'} is a {type(spec).__name__}, which has no fixed shape "
             "and dtype; use arrays or Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple"
         )
-    keys = nest.flatten(dict.fromkeys(spec) if isinstance(spec, Mapping) else (None,) * len(spec), path)
+    keys = nest.flatten(
+        dict.fromkeys(spec) if isinstance(spec, Mapping) else (None,) * len(spec), path
+    )
     leaves: dict[Path, Spec] = {}
     for child in keys:
         leaves |= declared_specs(spec[child[-1]], child)  # type: ignore[index]
@@ -128,7 +136,11 @@ def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
     record = None if records is None else records.dtype
 
     def write(rows: Any, value: Any) -> None:
-        if type(value) is not ndarray or value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
+        if (
+            type(value) is not ndarray
+            or value.shape != shape
+            or (value.dtype is not dtype and value.dtype != dtype)
+        ):
             value = conformed(path, value, column, lead)
         elif is_reward:
             finite(name, value)

@@ -67,29 +67,30 @@ def field_of(key: Key) -> str:
     return key if isinstance(key, str) else str(key[0])
 
 
-def checked_fields(name: str, fields: Any) -> tuple[str, ...]:
-    if isinstance(fields, str | Mapping) or not isinstance(fields, Iterable):
-        raise ValueError(f'{name} must be a list of names, such as ["obs", "action"], not {fields!r}')
-    names = tuple(fields)
-    if not all(isinstance(field, str) for field in names):
-        raise ValueError(f"{name} must hold names or paths such as 'infos/qpos', not {fields!r}")
-    return names
-
-
 def picks(store: Store, fields: Any, next_obs: bool = False) -> list[Pick]:
     """The leaves that `fields` asks for: by default all that are stored, and maybe `next_obs`."""
     stored = {path: ("column", path) for path in store.columns} | {p: ("flag", p) for p in FLAGS}
     following = {("next_obs", *path[1:]): ("next_obs", path) for path in store.finals}
-    if following and nest.under(stored, "next_obs") and (next_obs if fields is None else names_next_obs(fields)):
+    if (
+        following
+        and nest.under(stored, "next_obs")
+        and (next_obs if fields is None else names_next_obs(fields))
+    ):
         raise name_clash("next_obs")
     if fields is None:
         offered = stored | following if next_obs else stored
-        return [Pick(key_of(path), *offered[path], None) for path in offered]
-    counters: dict[Path, tuple[str, Path]] = {(name,): (name, ()) for name in ("timestep", "step_id")}
-    offered = stored | following | {p: c for p, c in counters.items() if not nest.under(stored, c[0])}
+        return [Pick(key_of(at), kind, path, None) for at, (kind, path) in offered.items()]
+    counters: dict[Path, tuple[str, Path]] = {
+        (name,): (name, ()) for name in ("timestep", "step_id")
+    }
+    offered = (
+        stored | following | {p: c for p, c in counters.items() if not nest.under(stored, c[0])}
+    )
     lengths = fields if isinstance(fields, Mapping) else dict.fromkeys(fields)
-    chosen = {path: length for name, length in lengths.items() for path in nest.matching(offered, name)}
-    return [Pick(key_of(path), *offered[path], length) for path, length in chosen.items()]
+    chosen = {
+        path: length for name, length in lengths.items() for path in nest.matching(offered, name)
+    }
+    return [Pick(key_of(at), offered[at][0], offered[at][1], size) for at, size in chosen.items()]
 
 
 def names_next_obs(fields: Iterable[str]) -> bool:

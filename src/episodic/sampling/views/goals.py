@@ -78,7 +78,9 @@ class GoalReader:
             elsewhere = (kinds == 3).nonzero()[0]
         positions = positions + offsets
         if len(elsewhere):
-            slots[elsewhere], positions[elsewhere] = store.place(self.anywhere.draw(rng, len(elsewhere)))
+            slots[elsewhere], positions[elsewhere] = store.place(
+                self.anywhere.draw(rng, len(elsewhere))
+            )
 
         places = positions[:, None]
         if self.stack is not None:

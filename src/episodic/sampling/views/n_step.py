@@ -1,7 +1,7 @@
 """Multi-step returns (Sutton and Barto, 2018, section 7.1), with stored discounts d:
 
-    reward   = sum over j < m of  gamma**j * d[0] * ... * d[j - 1] * r[j]
-    discount = gamma**m * d[0] * ... * d[m - 1],  or 0 if the last of the m steps terminated
+reward   = sum over j < m of  gamma**j * d[0] * ... * d[j - 1] * r[j]
+discount = gamma**m * d[0] * ... * d[m - 1],  or 0 if the last of the m steps terminated
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ _PLAIN = constant(PLAIN, np.uint8)
 
 
 class NStep:
-    def __init__(self, store: Store, n: int, gamma: float, rewards: list[Pick], reads_next: bool) -> None:
+    def __init__(
+        self, store: Store, n: int, gamma: float, rewards: list[Pick], reads_next: bool
+    ) -> None:
         self.store, self.n = store, n
         self.steps = np.arange(n)[:, None]
         self.powers = gamma ** np.arange(n + 1.0)
@@ -29,7 +31,10 @@ class NStep:
         self.discounts = store.columns.get(("discount",))
         if self.discounts is not None:
             if self.discounts.size != len(self.discounts):
-                raise ValueError(f"discount must be one number for each step, not shape {self.discounts.shape[1:]}")
+                raise ValueError(
+                    "discount must be one number for each step, not shape "
+                    f"{self.discounts.shape[1:]}"
+                )
             self.discounts = self.discounts.ravel()
         # gamma**m by m - 1 and the mark of the last step.
         alive = ~marks.terminated(np.arange(UNSTORED + 1, dtype=np.uint8))
@@ -42,7 +47,7 @@ class NStep:
         row_marks = store.marks.take(rows, mode="clip")
         counted = None
         if marks.all_plain(row_marks):
-            last = rows[-1]
+            last: Index = rows[-1]
             discount = self.bootstrap[-1, :1].repeat(len(anchors))
         else:
             if UNSTORED in row_marks.tobytes():  # perhaps the ring's end, and not its head
@@ -64,7 +69,9 @@ class NStep:
             if weights is not None:
                 rewards = rewards * along_rows(weights, rewards.ndim)
             total = self.powers[:-1].dot(rewards.reshape(self.n, rewards[0].size))
-            batch[key] = total.reshape(rewards.shape[1:]).astype(column.dtype if column.dtype.kind in "fc" else np.float32)
+            batch[key] = total.reshape(rewards.shape[1:]).astype(
+                column.dtype if column.dtype.kind in "fc" else np.float32
+            )
         batch["discount"] = discount
         return last
 

@@ -9,7 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, along_rows
-from episodic.primitives.checks import real_number, whole_number
+from episodic.primitives.checks import checked_names, real_number, whole_number
+from episodic.primitives.nest import Path
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Key, Reader, View
@@ -41,7 +42,7 @@ class Transitions(View):
         self._settle("n_step", whole_number)
         self._settle("gamma", real_number, most=1)
         self._settle("stack", whole_number)
-        self._settle("fields", base.checked_fields)
+        self._settle("fields", checked_names)
         if self.n_step > 1 and self.gamma is None:
             raise ValueError(f"n_step={self.n_step} sums discounted rewards, so it needs gamma")
 
@@ -68,7 +69,7 @@ class _TransitionReader:
             self.n_step = NStep(store, view.n_step, view.gamma, summed, reads_next)
 
         # For each stacked leaf, the keys that want it now (0) and next (1).
-        self.stacked: dict[base.Path, dict[int, Key]] = {}
+        self.stacked: dict[Path, dict[int, Key]] = {}
         if view.stack is not None:
             for key, kind, path, _ in picks:
                 if path in store.finals:
@@ -77,9 +78,15 @@ class _TransitionReader:
             self.frames = np.arange(1 - view.stack, 1) + np.arange(2)[:, None, None]
             self.lookback = np.arange(1 - view.stack, view.n_step)[:, None]
 
-        self.columns = [(key, store.columns[path]) for key, kind, path, _ in picks if kind == "column"]
+        self.columns = [
+            (key, store.columns[path]) for key, kind, path, _ in picks if kind == "column"
+        ]
         self.flags = [(key, FLAGS[path]) for key, kind, path, _ in picks if kind == "flag"]
-        self.following = [(key, path, store.columns[path][1:]) for key, kind, path, _ in picks if kind == "next_obs"]
+        self.following = [
+            (key, path, store.columns[path][1:])
+            for key, kind, path, _ in picks
+            if kind == "next_obs"
+        ]
         self.counters = [pick.kind for pick in picks if pick.kind in ("timestep", "step_id")]
 
     def __call__(self, rows: Index) -> FlatBatch:
@@ -110,7 +117,9 @@ class _TransitionReader:
         slots = self.store.slots[last[ends]]
         for key, path, shifted in self.following:
             # "clip" is for a dataset's very last step, which is an end.
-            values = (shifted if len(shifted) else self.store.columns[path]).take(last, 0, mode="clip")
+            values = (shifted if len(shifted) else self.store.columns[path]).take(
+                last, 0, mode="clip"
+            )
             values[ends] = self.store.finals[path].take(slots, 0)
             batch[key] = values
 
@@ -123,11 +132,17 @@ class _TransitionReader:
             places = self.frames + _pair(rows, last)
         else:
             slots, positions = store.place(rows)
-            places = self.frames + _pair(positions, positions if last is rows else store.place(last)[1])
+            places = self.frames + _pair(
+                positions, positions if last is rows else store.place(last)[1]
+            )
             np.maximum(places, store.start[slots][:, None], out=places)
         for path, keys in self.stacked.items():
             wanted = places if len(keys) == 2 else places[list(keys)]
-            stacks = store.columns[path].take(wanted, 0) if plain else store.observations(path, slots, wanted)
+            stacks = (
+                store.columns[path].take(wanted, 0)
+                if plain
+                else store.observations(path, slots, wanted)
+            )
             for when, stack in zip(sorted(keys), stacks):
                 batch[keys[when]] = stack
 

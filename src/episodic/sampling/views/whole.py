@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from episodic.primitives.arrays import Index
+from episodic.primitives.checks import checked_names
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Reader, View
@@ -25,7 +26,7 @@ class WholeEpisodes(View):
     fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self._settle("fields", base.checked_fields)
+        self._settle("fields", checked_names)
 
     def eligibility(self, store: Store) -> Eligibility:
         reads_next = base.names_next_obs(self.fields or ())

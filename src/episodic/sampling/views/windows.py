@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, constant, erase, row_bytes
-from episodic.primitives.checks import whole_number
+from episodic.primitives.checks import checked_names, whole_number
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Pick, Reader, View
@@ -47,10 +47,14 @@ class Windows(View):
         if self.pad not in (None, "zero", "edge"):
             raise ValueError(f'pad must be None, "zero" or "edge", not {self.pad!r}')
         if self.before >= self.length:
-            raise ValueError(f"before={self.before} leaves the anchor outside a window of {self.length}")
+            raise ValueError(
+                f"before={self.before} leaves the anchor outside a window of {self.length}"
+            )
         if self.after and self.pad is None:
-            raise ValueError(f'after={self.after} hangs over the episode\'s end; pass pad="zero" or "edge"')
-        self._settle("fields", self._lengths if isinstance(self.fields, Mapping) else base.checked_fields)
+            raise ValueError(
+                f'after={self.after} hangs over the episode\'s end; pass pad="zero" or "edge"'
+            )
+        self._settle("fields", self._lengths if isinstance(self.fields, Mapping) else checked_names)
         if self.cross_episodes and (self.pad or self._reads_next()):
             raise ValueError(
                 "cross_episodes takes no pad, next_obs or longer obs: its windows run on into the "
@@ -59,11 +63,14 @@ class Windows(View):
 
     def _lengths(self, name: str, fields: Mapping[str, Any]) -> dict[str, int]:
         lengths = {}
-        for field in base.checked_fields(name, list(fields)):
+        for field in checked_names(name, list(fields)):
             lengths[field] = whole_number(f"the length of {field}", fields[field])
             most = self.length + (field.split("/")[0] == "obs")
             if lengths[field] > most:
-                raise ValueError(f"{field} can have at most {most} rows in a window of {self.length}, not {lengths[field]}")
+                raise ValueError(
+                    f"{field} can have at most {most} rows in a window of {self.length}, not "
+                    f"{lengths[field]}"
+                )
         return lengths
 
     def _reads_next(self) -> bool:
@@ -93,7 +100,13 @@ class Windows(View):
 
 
 def read_windows(
-    store: Store, picks: list[Pick], rows: Index, length: int, before: int, pad: str | None, reads_next: bool
+    store: Store,
+    picks: list[Pick],
+    rows: Index,
+    length: int,
+    before: int,
+    pad: str | None,
+    reads_next: bool,
 ) -> FlatBatch:
     """Any windows, row by row. This defines what a window holds."""
     slots, anchors = store.place(rows)
@@ -141,18 +154,32 @@ class _Runs:
     def __init__(self, column: Array, length: int, shift: int = 0) -> None:
         step = row_bytes(column)
         count = len(column) - length - shift + 1
-        self.windows: Array = np.ndarray((count,), f"V{step * length}", column, step * shift, (step,))
+        self.windows: Array = np.ndarray(
+            (count,), f"V{step * length}", column, step * shift, (step,)
+        )
         self.dtype = np.dtype((column.dtype, (length, *column.shape[1:])))
 
 
 class _WindowReader:
     """Copies every window as one run, then mends the few that wrap, end or need padding."""
 
-    def __init__(self, store: Store, picks: list[Pick], length: int, before: int, pad: str | None, reads_next: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        picks: list[Pick],
+        length: int,
+        before: int,
+        pad: str | None,
+        reads_next: bool,
+    ) -> None:
         self.store, self.picks, self.length = store, picks, length
         self.before, self.pad, self.reads_next = before, pad, reads_next
         self.last_start = constant(len(store.marks) - length - reads_next)
-        sizes = [row_bytes(store.columns[pick.path]) * (length + 1) for pick in picks if pick.path in store.columns]
+        sizes = [
+            row_bytes(store.columns[pick.path]) * (length + 1)
+            for pick in picks
+            if pick.path in store.columns
+        ]
         self.by_runs = self.last_start >= 0 and all(0 < size < 2**31 for size in sizes)
         if not self.by_runs:
             return
@@ -215,4 +242,6 @@ class _WindowReader:
         return special if len(special) else None
 
     def _exactly(self, rows: Index) -> FlatBatch:
-        return read_windows(self.store, self.picks, rows, self.length, self.before, self.pad, self.reads_next)
+        return read_windows(
+            self.store, self.picks, rows, self.length, self.before, self.pad, self.reads_next
+        )

@@ -1,0 +1,324 @@
+"""Returns, lengths and counts of episodes as they finish."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from episodic.metrics.recent import Recent
+from episodic.metrics.tally import tally
+from episodic.primitives import nest
+from episodic.primitives.arrays import INT, Array, Index, claim, has_false
+from episodic.primitives.autoreset import Autoreset, autoreset_of
+from episodic.primitives.checks import as_array, as_flags, conform, finite, whole_number
+from episodic.primitives.process import fork_safe_lock
+from episodic.primitives.ragged import Ragged
+from episodic.primitives.state import Saveable, State
+from episodic.sources.episodes import Episodes
+
+_OWN = ("return", "episode_length")  # the first two signals; a length is the sum of ones
+_DOUBLE = np.dtype(np.float64)
+_NUMBERS = (float, int, np.float64, np.float32)
+_ALL = slice(None)
+
+
+class EpisodeStats(Saveable):
+    """Averages over the last `window` episodes (all, if None), and totals since `reset`.
+
+    `num_envs` and `autoreset` are as for `Buffer`. With `episodes_per_env`, for evaluation, just
+    the first so many episodes of each environment count, all of them whatever the window, so
+    that short episodes are not favoured; `done` says when they are in.
+
+    >>> stats = EpisodeStats()
+    >>> stats.update([1.0, 1.0, 5.0], [False, True, False], [False, False, False])
+    >>> stats.result()["average_return"], stats.result()["environment_steps"]
+    (2.0, 3)
+    """
+
+    def __init__(
+        self,
+        window: int | None = 100,
+        num_envs: int | None = None,
+        autoreset: Any = None,
+        episodes_per_env: int | None = None,
+    ) -> None:
+        self.window = None if window is None else whole_number("window", window)
+        self.episodes_per_env = (
+            None if episodes_per_env is None else whole_number("episodes_per_env", episodes_per_env)
+        )
+        self._autoreset = Autoreset(num_envs, autoreset)
+        self._lock = fork_safe_lock()
+        self._counted = np.zeros(num_envs or 1, INT)
+        self._steps = self._episodes = 0
+        self._settled = False  # whether an update has fixed the extra signals
+        self._steady = False  # whether a step with no end needs nothing but its reward noted
+        self._allocate(())
+
+    @classmethod
+    def for_env(
+        cls, env: Any, window: int | None = 100, episodes_per_env: int | None = None
+    ) -> EpisodeStats:
+        """With the `num_envs` and the autoreset mode that the environment declares."""
+        return cls(window, *autoreset_of(env), episodes_per_env)
+
+    def _allocate(self, extras: tuple[str, ...]) -> None:
+        self._extras, count, width = extras, len(_OWN) + len(extras), len(self._counted)
+        capacity = None if self.episodes_per_env else self.window
+        self._recent = [Recent(capacity) for _ in range(count)]
+        self._running, self._totals = np.zeros((count, width)), np.zeros(count)
+        # Single steps wait in a rollout, as summing 256 of them costs little more than one.
+        length = max(16, min(1024, 16384 // width))
+        self._waiting, self._waiting_ends = (
+            np.ones((count, length, width)),
+            np.zeros((length, width), bool),
+        )
+        self._rewards = self._waiting[0] if self._autoreset.lead else self._waiting[0, :, 0]
+        self._num_waiting = 0
+
+    @property
+    def num_envs(self) -> int | None:
+        return self._autoreset.num_envs
+
+    @property
+    def autoreset(self) -> str:
+        return self._autoreset.mode
+
+    def start(self, envs: Any = None) -> None:
+        """Call after every `env.reset()`. It drops unfinished episodes."""
+        with self._lock:
+            lanes = _ALL if envs is None else self._autoreset.chosen(envs)[0]
+            if self._num_waiting and not self._just_ended(lanes):
+                self._sum_waiting()
+            if not self._num_waiting:
+                self._running[:, lanes] = 0
+            self._autoreset.restart(lanes)
+            self._note_steady()
+
+    def _just_ended(self, lanes: Index | slice) -> bool:
+        return not has_false(self._waiting_ends[self._num_waiting - 1, lanes])
+
+    def update(
+        self,
+        reward: Any,
+        terminated: Any = None,
+        truncated: Any = None,
+        *,
+        envs: Any = None,
+        **signals: Any,
+    ) -> None:
+        """Take one step [E], a rollout [T, E], or an `Episodes` alone; with no `num_envs`, there
+        is no axis E. Extra signals have the reward's shape, and are summed for each episode."""
+        with self._lock:
+            if (
+                self._steady
+                and envs is None
+                and not signals
+                and self._autoreset.no_ends(terminated, truncated)
+                and self._is_plain(reward)
+            ):
+                self._rewards[self._num_waiting] = reward
+                self._num_waiting += 1
+                if self._num_waiting == len(self._rewards):
+                    self._sum_waiting()
+            elif isinstance(reward, Episodes):
+                self._update_episodes(reward, signals)
+            else:
+                self._update_steps(reward, terminated, truncated, envs, signals)
+
+    def _is_plain(self, reward: Any) -> bool:
+        lead = self._autoreset.lead
+        if not lead:
+            return type(reward) in _NUMBERS and -np.inf < reward < np.inf
+        return (
+            type(reward) is np.ndarray
+            and reward.shape == lead
+            and reward.dtype.kind == "f"
+            and not has_false(np.isfinite(reward))
+        )
+
+    def _update_steps(
+        self, reward: Any, terminated: Any, truncated: Any, envs: Any, signals: dict[str, Any]
+    ) -> None:
+        lanes, masked = (_ALL, False) if envs is None else self._autoreset.chosen(envs)
+        lead = self._autoreset.lead if isinstance(lanes, slice) or masked else (len(lanes),)
+        shape = as_array("reward", reward).shape
+        if lead not in (shape, shape[1:]):
+            raise ValueError(
+                f"reward has shape {shape}; give one step {lead} or a rollout, for "
+                f"num_envs={self.num_envs}"
+            )
+        ended = as_flags("terminated", terminated, shape) | as_flags("truncated", truncated, shape)
+        length, width = shape[0] if len(shape) > len(lead) else 1, lead[0] if lead else 1
+        picked = lanes if masked else _ALL
+        ended = ended.reshape(length, width)[:, picked]
+        named = {"reward": reward} | self._in_order(signals)
+        values = [
+            finite(name, conform(name, value, _DOUBLE, shape).reshape(length, width)[:, picked])
+            for name, value in named.items()
+        ]
+        resets = self._autoreset.reset_rows(lanes, ended)
+
+        self._settle(signals)
+        if self._num_waiting + length > len(self._rewards):
+            self._sum_waiting()
+        if length <= len(self._rewards):
+            rows = slice(self._num_waiting, self._num_waiting + length)
+            block, block_ends = self._waiting[:, rows], self._waiting_ends[rows]
+        else:
+            block_ends = np.zeros((length, len(self._counted)), bool)
+            block = np.ones((len(values) + 1, *block_ends.shape))
+        if envs is not None:
+            block[...] = 0
+            block[1][:, lanes] = 1
+        for signal, value in zip((0, *range(2, len(block))), values):
+            block[signal][:, lanes] = value
+        block_ends[:, lanes] = ended
+        if resets is not None:
+            times, columns = resets.nonzero()
+            block[:, times, columns if isinstance(lanes, slice) else lanes[columns]] = 0
+        if length > len(self._rewards):
+            self._sum(block, block_ends)
+        else:
+            self._num_waiting += length
+            if self._num_waiting == len(self._rewards):
+                self._sum_waiting()
+        if length:
+            self._autoreset.advance(lanes, ended[-1])
+        self._note_steady()
+
+    def _update_episodes(self, episodes: Episodes, signals: dict[str, Any]) -> None:
+        if self.episodes_per_env:
+            raise ValueError(
+                "Episodes belong to no environment, so episodes_per_env cannot count them"
+            )
+        if not len(episodes):
+            return
+        sums = []
+        for name, signal in ({"reward": episodes["reward"]} | self._in_order(signals)).items():
+            values = signal.values if isinstance(signal, Ragged) else signal
+            values = finite(name, conform(name, values, _DOUBLE, (episodes.num_steps,)))
+            sums.append(Ragged.unchecked(values, episodes.offsets).sum())
+        self._settle(signals)
+        self._sum_waiting()
+        finished = np.array([sums[0], episodes.lengths, *sums[1:]])
+        self._note(finished.sum(1), finished)
+
+    def _in_order(self, signals: dict[str, Any]) -> dict[str, Any]:
+        if self._settled and signals.keys() != set(self._extras):
+            nest.require_same_paths(
+                [("reward",), *zip(self._extras)], [("reward",), *zip(signals)], "the update"
+            )
+        for name in signals.keys() & _OWN:
+            raise ValueError(f"average_{name} is a result already; give the signal another name")
+        return {name: signals[name] for name in (self._extras if self._settled else signals)}
+
+    def _settle(self, signals: dict[str, Any]) -> None:
+        if not self._settled:
+            self._allocate(tuple(signals))
+            self._settled = True
+
+    def _note_steady(self) -> None:
+        self._steady = self._settled and not self._extras and not self._autoreset.pending
+
+    def _sum_waiting(self) -> None:
+        if self._num_waiting:
+            count, self._num_waiting = self._num_waiting, 0
+            self._sum(self._waiting[:, :count], self._waiting_ends[:count])
+            self._waiting[1, :count], self._waiting_ends[:count] = 1, False
+
+    def _sum(self, signals: Array, ended: Array) -> None:
+        finished, envs = tally(signals, ended, self._running)
+        if self.episodes_per_env:
+            finished = finished[
+                :, claim(self._counted, envs, np.ones_like(envs)) < self.episodes_per_env
+            ]
+        self._note(np.add.reduce(signals.reshape(len(signals), -1), 1), finished)
+
+    def _note(self, totals: Array, finished: Array) -> None:
+        self._totals += totals
+        self._steps += int(totals[1])
+        self._episodes += finished.shape[1]
+        for recent, sums in zip(self._recent, finished):
+            recent.extend(sums)
+
+    def _latest(self, signal: int) -> Array:
+        with self._lock:
+            self._sum_waiting()
+            return self._recent[signal].values
+
+    @property
+    def returns(self) -> Array:
+        """Of the episodes in the window, oldest first."""
+        return self._latest(0)
+
+    @property
+    def lengths(self) -> Index:
+        return self._latest(1).astype(INT)
+
+    @property
+    def done(self) -> bool:
+        """Whether every environment has finished its `episodes_per_env`."""
+        with self._lock:
+            self._sum_waiting()
+            return self.episodes_per_env is not None and not has_false(
+                self._counted >= self.episodes_per_env
+            )
+
+    def result(self) -> dict[str, float]:
+        """Python numbers. Averages and extremes are NaN until an episode ends; a signal's total
+        counts every step, as `environment_steps` does."""
+        with self._lock:
+            returns = self._latest(0)
+            means = {
+                f"average_{name}": recent.mean()
+                for name, recent in zip(_OWN + self._extras, self._recent)
+            }
+            return means | {
+                "environment_steps": self._steps,
+                "number_of_episodes": self._episodes,
+                "min_return": float(returns.min()) if len(returns) else float("nan"),
+                "max_return": float(returns.max()) if len(returns) else float("nan"),
+                **{
+                    f"total_{name}": total
+                    for name, total in zip(self._extras, self._totals[2:].tolist())
+                },
+            }
+
+    def reset(self, environment_steps: int = 0) -> None:
+        """Clear the results, and count steps on from `environment_steps`. Running episodes go on."""
+        environment_steps = whole_number("environment_steps", environment_steps, least=0)
+        with self._lock:
+            self._sum_waiting()
+            self._steps, self._episodes = environment_steps, 0
+            self._totals[:], self._counted[:] = 0, 0
+            for recent in self._recent:
+                recent.clear()
+
+    def guard(self) -> AbstractContextManager[Any]:
+        return self._lock
+
+    def state(self) -> State:
+        self._sum_waiting()
+        return {
+            "arguments": [self.window, self.num_envs, self.autoreset, self.episodes_per_env],
+            "signals": list(self._extras) if self._settled else None,
+            "recent": np.array([recent.values for recent in self._recent]),
+            "running": self._running,
+            "totals": self._totals,
+            "counted": self._counted,
+            "resetting": self._autoreset.resetting,
+            "environment_steps": self._steps,
+            "number_of_episodes": self._episodes,
+        }
+
+    def __setstate__(self, state: State) -> None:
+        EpisodeStats.__init__(self, *state["arguments"])
+        if state["signals"] is not None:
+            self._settle(dict.fromkeys(state["signals"]))
+        self._note(state["totals"], state["recent"])
+        self._running, self._counted = state["running"], state["counted"]
+        self._steps, self._episodes = state["environment_steps"], state["number_of_episodes"]
+        self._autoreset.advance(_ALL, state["resetting"])
+        self._note_steady()
