@@ -15,7 +15,10 @@ from episodic.primitives import nest
 def sb3_add(load, num_envs, buffer=None):
     buffer = buffer or peers.sb3_buffer(load, num_envs or 1)
     infos = [{} for _ in range(num_envs or 1)]
-    rows = [(obs, obs, action, reward, ends, infos) for action, obs, reward, ends, _ in workload.env_outputs(load, num_envs or 1)]
+    rows = [
+        (obs, obs, action, reward, ends, infos)
+        for action, obs, reward, ends, _ in workload.env_outputs(load, num_envs or 1)
+    ]
     upcoming = itertools.cycle(rows)
     return lambda: buffer.add(*next(upcoming))
 
@@ -58,7 +61,9 @@ def add(num_envs, target=1, load=STANDARD, note=""):
         {"": episodic},
         {"SB3": partial(sb3_add, load, num_envs), "cpprb": partial(cpprb_add, load, num_envs)},
         target,
-        {"scatter": partial(bare_scatter, load, num_envs)} if num_envs and not load.obs_parts else {},
+        {"scatter": partial(bare_scatter, load, num_envs)}
+        if num_envs and not load.obs_parts
+        else {},
     )
 
 

@@ -22,7 +22,11 @@ def without_next(columns):
 
 def numpy_windows(load, batch, length):
     """Plain indexing, which is blind to episodes."""
-    columns, rng, steps = without_next(flat_steps(load)), np.random.default_rng(0), np.arange(length)
+    columns, rng, steps = (
+        without_next(flat_steps(load)),
+        np.random.default_rng(0),
+        np.arange(length),
+    )
 
     def sample():
         rows = rng.integers(0, load.steps - length, batch)[:, None] + steps
@@ -141,12 +145,18 @@ def flashbax_sampler(load, batch, length=None):
 
     if length is None:
         columns = without_next(flat_steps(load))
-        buffer = flashbax.make_flat_buffer(load.steps, 2, batch, add_sequences=True, add_batch_size=1)
+        buffer = flashbax.make_flat_buffer(
+            load.steps, 2, batch, add_sequences=True, add_batch_size=1
+        )
     else:
         columns = without_next(flat_steps(load))
-        buffer = flashbax.make_trajectory_buffer(1, batch, length, 1, length, max_length_time_axis=load.steps)
+        buffer = flashbax.make_trajectory_buffer(
+            1, batch, length, 1, length, max_length_time_axis=load.steps
+        )
     state = buffer.init({name: column[0] for name, column in columns.items()})
-    state = jax.jit(buffer.add, donate_argnums=0)(state, {name: c[None] for name, c in columns.items()})
+    state = jax.jit(buffer.add, donate_argnums=0)(
+        state, {name: c[None] for name, c in columns.items()}
+    )
     key = jax.random.key(0)
 
     @jax.jit

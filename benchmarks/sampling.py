@@ -120,7 +120,9 @@ def prioritized(batch, kind, target=1, adding=False):
         buffer.update_priorities(np.arange(len(initial)), initial)
         with_outlier(buffer.update_priorities, np.array([5]))
         upcoming = itertools.cycle(fresh)
-        return lambda: buffer.update_priorities(buffer.sample(batch, 0.4)["indexes"], next(upcoming))
+        return lambda: buffer.update_priorities(
+            buffer.sample(batch, 0.4)["indexes"], next(upcoming)
+        )
 
     def tianshou():
         buffer = peers.tianshou_buffer(STANDARD, "PrioritizedReplayBuffer", alpha=0.6, beta=0.4)

@@ -57,7 +57,9 @@ class Episode:
         rows = [self.row(t) for t in range(len(self.steps))]
         names = ["obs", "action", "reward", "terminated", *["discount"] * discounts]
         final = self.obs(len(rows)) if self.known else None
-        return {name: np.array([row[name] for row in rows]) for name in names} | {"final_obs": final}
+        return {name: np.array([row[name] for row in rows]) for name in names} | {
+            "final_obs": final
+        }
 
 
 class Model:
@@ -101,7 +103,9 @@ class Model:
 
     def samples(self, view, completed_only=False):
         """What the view reads at every eligible anchor, by id."""
-        read = {ep.Windows: self.window, ep.Transitions: self.transition}.get(type(view), self.whole)
+        read = {ep.Windows: self.window, ep.Transitions: self.transition}.get(
+            type(view), self.whole
+        )
         if getattr(view, "cross_episodes", False):
             read = lambda *place: self.crossing(*place, completed_only)  # noqa: E731
         found = {
@@ -186,7 +190,10 @@ class Model:
                 discount = 0
                 break
         sample |= {name: last[name] for name in ("terminated", "truncated")}
-        sample |= {"obs": episode.frames(t, view.stack), "next_obs": episode.frames(at + 1, view.stack)}
+        sample |= {
+            "obs": episode.frames(t, view.stack),
+            "next_obs": episode.frames(at + 1, view.stack),
+        }
         if view.gamma is not None:
             sample |= {"reward": reward, "discount": discount}
             names.append("discount")

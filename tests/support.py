@@ -66,7 +66,9 @@ def model_of(lengths, endings=("truncated",), discounts=False):
         for t in range(length):
             last, step_id = t == length - 1, next(ids)
             terminated = last if "terminated" in ending else ending == "flagged" and t == 0
-            model.add(0, step_id, step_id % 5 + 1, 0.5 ** (t % 2), terminated, last, "?" not in ending)
+            model.add(
+                0, step_id, step_id % 5 + 1, 0.5 ** (t % 2), terminated, last, "?" not in ending
+            )
     return model
 
 

@@ -87,7 +87,11 @@ class BufferMachine(RuleBasedStateMachine):
         lanes, envs = self.choose(data, self.ready())
         known = self.mode != "same_step" or data.draw(st.booleans())
         rows = [self.row_for(lane, data) for lane in lanes]
-        step = {name: self.shaped([row[name] for row in rows], lanes, envs) for name in rows[0] if name != "opens"}
+        step = {
+            name: self.shaped([row[name] for row in rows], lanes, envs)
+            for name in rows[0]
+            if name != "opens"
+        }
         final = step.pop("final")
         step["info"] = {"final_obs": final if known else None} if self.mode == "same_step" else {}
         if not self.model.discounts:
@@ -135,7 +139,9 @@ class BufferMachine(RuleBasedStateMachine):
     @precondition(lambda self: not all(map(self.model.open_episode, self.lanes)))
     @rule(data=st.data())
     def extend(self, data):
-        lengths = data.draw(st.lists(st.integers(1, min(self.model.share, 6)), min_size=1, max_size=4))
+        lengths = data.draw(
+            st.lists(st.integers(1, min(self.model.share, 6)), min_size=1, max_size=4)
+        )
         endings = data.draw(st.permutations(["truncated", "truncated?", "terminated?", "flagged"]))
         given = model_of(lengths, endings, self.model.discounts)
         for episode in given.episodes:
@@ -149,7 +155,9 @@ class BufferMachine(RuleBasedStateMachine):
                     assert not self.model.open_episode(lane)
                     self.model.start(lane, episode.number)
                 values = (step["reward"], step["discount"], step["terminated"])
-                self.model.add(lane, self.issued(step_id), *values, t == len(episode.steps), episode.known)
+                self.model.add(
+                    lane, self.issued(step_id), *values, t == len(episode.steps), episode.known
+                )
 
     @precondition(lambda self: len(self.priorities) % 3 == 0)
     @rule()
@@ -190,7 +198,9 @@ class BufferMachine(RuleBasedStateMachine):
                 sampler.sample(3)
         return expected
 
-    @rule(view=views(), by=st.sampled_from(["length", "uniform", "episode"]), completed=st.booleans())
+    @rule(
+        view=views(), by=st.sampled_from(["length", "uniform", "episode"]), completed=st.booleans()
+    )
     def views_read_what_the_model_does(self, view, by, completed):
         for sampler in (ep.Sampler(self.buffer, view, by, completed, seed=0), self.lasting):
             if expected := self.expected(sampler):
@@ -246,7 +256,9 @@ class BufferMachine(RuleBasedStateMachine):
         assert self.buffer.locate(list(self.priorities))[1].tolist() == timesteps
         running = [self.model.open_episode(lane) for lane in self.lanes]
         if all(running):
-            frames = [[e.obs(max(len(e.steps) - back, e.evicted)) for back in (1, 0)] for e in running]
+            frames = [
+                [e.obs(max(len(e.steps) - back, e.evicted)) for back in (1, 0)] for e in running
+            ]
             assert np.atleast_2d(self.buffer.current_obs(stack=2)).tolist() == frames
 
 

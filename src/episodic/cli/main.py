@@ -1,0 +1,89 @@
+"""Arguments, and errors as one line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import episodic
+from episodic.cli import commands
+from episodic.formats import loading, saving
+from episodic.formats.errors import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)}; see {self.prog} --help\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="episodic", description="Look at, check and convert RL datasets.")
+    parser.add_argument("--version", action="version", version=episodic.__version__)
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Any) -> argparse.ArgumentParser:
+        sub = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        sub.add_argument("file", help="a dataset's file or folder")
+        reading = sub.add_argument_group("reading")
+        reading.add_argument(
+            "--format", choices=loading.FORMATS, help="by default, told from the content"
+        )
+        reading.add_argument(
+            "--fields",
+            type=lambda text: text.split(","),
+            help="only these, as in obs,action,infos/qpos",
+        )
+        reading.add_argument("--split", choices=["timeouts"], help="D4RL: end episodes only there")
+        reading.add_argument(
+            "--max-episode-steps", type=int, metavar="N", help="D4RL: also cut every N steps"
+        )
+        reading.add_argument("--mask", help="robomimic: only this mask's demonstrations")
+        reading.add_argument("--key", help="our format: the entry of a saved dict to use")
+        reading.add_argument(
+            "--max-bytes", type=float, metavar="N", help="the largest declared size to accept"
+        )
+        return sub
+
+    for run in (commands.info, commands.check):
+        command(run).add_argument("--json", action="store_true", help="print JSON")
+    convert, plot = command(commands.convert), command(commands.plot)
+    convert.add_argument("output", help="the file, or for Minari the folder, to write")
+    convert.add_argument(
+        "--to", choices=saving.FORMATS, default="episodic", help="the format to write"
+    )
+    convert.add_argument(
+        "--lossy", action="store_true", help="leave out what that format cannot hold"
+    )
+    plot.add_argument("-o", "--output", help="a .png, .svg or .pdf; by default NAME.png, here")
+    plot.add_argument("--episode", type=int, default=0, metavar="N", help="the episode to draw")
+    for sub in (convert, plot):
+        sub.add_argument("--force", action="store_true", help="replace an existing file")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """0 on success; 1 if `check` finds a fault; 2 on an error."""
+    options = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            status: int = options.run(options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, OSError, IndexError, ImportError, MemoryError, TypeError) as error:
+        _complain(str(error) or type(error).__name__)
+        return 2
+
+
+def _complain(message: str) -> None:
+    print(f"episodic: {printable(message)}", file=sys.stderr)

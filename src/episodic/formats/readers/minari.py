@@ -1,0 +1,125 @@
+"""Minari's HDF5 datasets."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from episodic.formats.containers.hdf5 import Hdf5
+from episodic.formats.intake import Intake, Stored
+from episodic.formats.readers import fields, grouped
+from episodic.primitives import nest
+from episodic.primitives.arrays import Array
+from episodic.primitives.extras import needing
+from episodic.primitives.nest import Path
+from episodic.sources import assemble
+from episodic.sources.episodes import Episodes
+
+NAMES = {
+    "observations": "obs",
+    "actions": "action",
+    "rewards": "reward",
+    "terminations": "terminated",
+}
+SPACES = {"obs": "observation_space", "action": "action_space"}
+MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari only holds in `infos`
+
+
+def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
+    metadata = file.attributes() | metadata  # before 0.5.0, it was all in the attributes
+    moved = metadata.pop(MOVED, [])
+    groups = grouped.by_episode(file.arrays, (), r"episode_\d+")
+    if metadata.get("total_episodes", len(groups)) != len(groups):
+        raise ValueError(
+            f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
+            f"holds {len(groups)}"
+        )
+    declared = {
+        path: space
+        for field, key in SPACES.items()
+        if key in metadata
+        for path, space in space_leaves(json.loads(metadata[key]), (field,)).items()
+    }
+
+    lengths = []
+    for name, group in groups.items():
+        fields.require(group, [*NAMES, "truncations"], name)
+        lengths.append(fields.common_rows(group[key,] for key in ("terminations", "truncations")))
+        del group["truncations",]  # a group is an episode, so they say nothing new
+        group = {
+            p[1:] if p[0] == "infos" and p[1:2] and p[1] in moved else p: a
+            for p, a in group.items()
+        }
+        groups[name] = {
+            p: _decoded(a, declared.get(p)) for p, a in fields.renamed(group, NAMES).items()
+        }
+
+    spare = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the first info is the reset's
+    columns, offsets, spares = grouped.join(
+        groups, lengths, intake, lambda path: spare.get(str(path[0]))
+    )
+    if ("terminated",) in columns:
+        columns["terminated",] = assemble.flag_column("terminations", columns["terminated",])
+    finals = nest.under(spares, "obs")
+    if finals.keys() != nest.under(columns, "obs").keys():
+        raise ValueError("observations must have one row more than their episode has steps")
+    labels = nest.unflatten(
+        {("reset_infos", *p[1:]): c for p, c in nest.under(spares, "infos").items()}
+    )
+    return Episodes(
+        columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(file, list(groups))
+    )
+
+
+def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]]:
+    """The spaces inside a serialized Dict or Tuple space, by path."""
+    children = space.get("subspaces")
+    if children is None:
+        return {path: space}
+    pairs = children.items() if isinstance(children, dict) else enumerate(children)
+    return {
+        p: leaf for key, child in pairs for p, leaf in space_leaves(child, (*path, key)).items()
+    }
+
+
+def _seeds(file: Hdf5, names: list[str]) -> dict[str, Array]:
+    seeds = []
+    for name in names:
+        seed = file.attribute(name, "seed")
+        if not isinstance(seed, int) or seed < 0:
+            return {}
+        seeds.append(seed)
+    return {"seed": np.array(seeds, np.uint64)} if seeds else {}
+
+
+def _decoded(array: Stored, space: dict[str, Any] | None) -> Stored:
+    """An image space whose stored rows have another shape holds one JPEG file in each row."""
+    shape = tuple(space.get("shape", ())) if space and space.get("dtype") == "uint8" else ()
+    return _Jpegs(array, shape) if len(shape) > 1 and array.shape[1:] != shape else array
+
+
+class _Jpegs(Stored):
+    def __init__(self, files: Stored, shape: tuple[int, ...]) -> None:
+        if not all(isinstance(size, int) and size > 0 for size in shape):
+            raise ValueError(f"the space of {files.name} has the shape {shape}")
+        self._files, self.name = files, files.name
+        self.shape, self.dtype = (*files.shape[:1], *shape), np.dtype(np.uint8)
+
+    @property
+    def nbytes(self) -> int:
+        return max(math.prod(self.shape), self._files.nbytes)
+
+    def read_into(self, out: Array) -> None:
+        with needing("jpeg"):
+            from PIL import Image
+        for frame, file in zip(out, self._files.read()):
+            with Image.open(io.BytesIO(file.tobytes()), formats=["JPEG"]) as image:
+                if (image.height, image.width) != frame.shape[:2]:
+                    raise ValueError(
+                        f"a frame is {image.size}, but its space has shape {frame.shape}"
+                    )
+                frame[...] = np.asarray(image).reshape(frame.shape)

@@ -1,0 +1,46 @@
+"""OGBench's npz files. `terminals` marks the row that holds an episode's final observation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from episodic.formats.intake import Intake, Stored, compacted
+from episodic.formats.readers import fields
+from episodic.primitives import nest
+from episodic.primitives.nest import Path
+from episodic.sources import assemble
+from episodic.sources.boundaries import offsets_from_ends
+from episodic.sources.episodes import Episodes
+
+NAMES = {"observations": "obs", "actions": "action"}
+
+
+def read(arrays: dict[Path, Stored], intake: Intake) -> Episodes:
+    fields.require(arrays, [*NAMES, "terminals"], "an OGBench file")
+    count = fields.common_rows(arrays.values())
+    arrays = fields.renamed(arrays, NAMES)
+    terminals = arrays.pop(("terminals",))
+    chosen = {path: fields.as_field(arrays[path], intake) for path in intake.wanted(arrays)}
+    columns = intake.read(chosen | {("terminals",): terminals})
+    ends = assemble.flag_column("terminals", columns.pop(("terminals",)))
+
+    rows = offsets_from_ends(ends)
+    last = rows[1:] - 1
+    if count and not ends[-1]:
+        intake.unflagged_tail = int(count - rows[-2])
+    if (last == rows[:-1]).any():
+        raise ValueError(
+            f"row {last[last == rows[:-1]][0]} is an episode of one observation and no step"
+        )
+    is_step = np.ones(count, bool)
+    is_step[last] = False
+    finals = {path: column.take(last, 0) for path, column in columns.items() if path[0] != "action"}
+    columns = {path: compacted(column, is_step) for path, column in columns.items()}
+    columns["terminated",] = np.zeros(count - len(last), bool)
+    others = {("final", *path): final for path, final in finals.items() if path[0] != "obs"}
+    return Episodes(
+        columns,
+        rows - np.arange(len(rows)),
+        nest.under(finals, "obs"),
+        per_episode=nest.unflatten(others),
+    )
