@@ -72,9 +72,22 @@ def model_of(lengths, endings=("truncated",), discounts=False):
     return model
 
 
+def nested(length, first=0):
+    t = np.arange(first, first + length + 1)
+    return {
+        "obs": {"image": np.ones((length + 1, 2, 2), np.uint8) * t[:, None, None].astype(np.uint8), "pair": (t, t / 2)},
+        "action": t[:-1],
+        "reward": np.ones(length, np.float32),
+        "infos": {"deep": {"x": t[:-1]}},
+    }
+
+
 def source_of(model, kind):
-    """The model's episodes as `Episodes`, or in a `Buffer` with the same ids."""
-    data = model.as_episodes()
+    return as_kind(model.as_episodes(), kind)
+
+
+def as_kind(data, kind):
+    """The episodes as they are, or in a `Buffer` with the same ids."""
     if kind == "episodes":
         return data
     buffer = ep.Buffer(data.num_steps)

@@ -14,7 +14,7 @@ with needing("jax"):
 
 
 def to_jax(batch: Batch, device: Any = None) -> Batch:
-    """`jax.device_put`, except that integers which JAX would silently narrow wrongly are refused."""
+    """`jax.device_put`, but it refuses integers that JAX would silently wrap around."""
     for path, leaf in jax.tree_util.tree_leaves_with_path(batch):
         narrow = jax.dtypes.canonicalize_dtype(leaf.dtype)
         if (

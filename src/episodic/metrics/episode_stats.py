@@ -287,7 +287,7 @@ class EpisodeStats(Saveable):
             }
 
     def reset(self, environment_steps: int = 0) -> None:
-        """Clear the results, and count steps on from `environment_steps`. Running episodes go on."""
+        """Clear the results, and count on from `environment_steps`. Running episodes go on."""
         environment_steps = whole_number("environment_steps", environment_steps, least=0)
         with self._lock:
             self._sum_waiting()

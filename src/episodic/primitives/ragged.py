@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class Ragged(NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Array]:
         bounds = self._offsets.tolist()
-        return (self._values[start:stop] for start, stop in zip(bounds, bounds[1:]))
+        return (self._values[start:stop] for start, stop in pairwise(bounds))
 
     def __getitem__(self, key: Any) -> Any:
         """An integer gives a view of that row; a slice, indices or a mask give a new Ragged."""

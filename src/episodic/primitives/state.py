@@ -1,4 +1,4 @@
-"""How objects describe themselves to `pickle` and to `save`: as a state of arrays and plain data."""
+"""How objects describe themselves to `pickle` and to `save`: as arrays and plain data."""
 
 from __future__ import annotations
 

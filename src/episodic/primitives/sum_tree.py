@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, largest, smallest
@@ -35,7 +37,7 @@ class SumTree:
         top = max(1, -(-size // _FAN**depth))
         levels = [_aligned_zeros(top * _FAN**below) for below in range(depth, -1, -1)]
         self.leaves, self._top = levels[0], levels[-1]
-        self._upward = [(low.reshape(-1, _FAN), high) for low, high in zip(levels, levels[1:])]
+        self._upward = [(low.reshape(-1, _FAN), high) for low, high in pairwise(levels)]
         self._downward = [families for families, _ in reversed(self._upward)]
         self._prefix, self._ones = np.tri(_FAN, dtype=WEIGHT), np.ones(_FAN)
         self._fan, self._num_top = constant(_FAN), constant(top, _DOUBLE)

@@ -53,7 +53,7 @@ def from_steps(
 ) -> Parts:
     """Cut flat steps at `ends` (by default, at either flag) and at each broken pair."""
     count = common_length(columns)
-    flags = {path: flag_column(path[0], columns[path]) for path in FLAGS if path in columns}
+    flags = {path: flag_column(str(path[0]), columns[path]) for path in FLAGS if path in columns}
     if ends is None:
         ends = np.logical_or.reduce([np.zeros(count, bool), *flags.values()])
     next_obs = {("obs", *path[1:]): c for path, c in nest.under(columns, "next_obs").items()}
@@ -99,9 +99,9 @@ def _one_episode(episode: Mapping[str, Any]) -> Parts:
         flag = flags.get(path)
         columns[path] = np.zeros(count, bool)
         if flag is not None and flag.ndim:
-            columns[path] = flag_column(path[0], flag)
+            columns[path] = flag_column(str(path[0]), flag)
         elif flag is not None:  # one flag for the episode stands for its last step
-            columns[path][-1:] = as_flags(path[0], flag, ())
+            columns[path][-1:] = as_flags(str(path[0]), flag, ())
     if common_length(columns) == 0:
         raise ValueError("it has no steps; leave it out")
     return Parts(columns, np.array([0, count]), finals)

@@ -119,7 +119,8 @@ class Buffer(Saveable):
         return self.store.nbytes
 
     def __repr__(self) -> str:
-        return f"Buffer({len(self)} of {self.capacity} steps, num_envs={self.num_envs}, autoreset={self.autoreset!r})"
+        envs = f"num_envs={self.num_envs}, autoreset={self.autoreset!r}"
+        return f"Buffer({len(self)} of {self.capacity} steps, {envs})"
 
     # Feeding
 
@@ -257,7 +258,7 @@ class Buffer(Saveable):
     def _endings(
         self, info: Any, rows: Index, lead: tuple[int, ...], terminated: Array
     ) -> tuple[Array, dict[Path, Array] | None, bool]:
-        """For the batch rows that ended: their marks, final observations, and if those are known."""
+        """For the rows that ended: their marks, final observations, and if those are known."""
         finals, known = None, True
         if self.autoreset == "same_step":
             leaves = final_obs.final_observations(info, rows, lead)
