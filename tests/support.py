@@ -1,8 +1,13 @@
 """Strategies, builders and assertions that the tests share."""
 
 import itertools
+import re
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -75,7 +80,10 @@ def model_of(lengths, endings=("truncated",), discounts=False):
 def nested(length, first=0):
     t = np.arange(first, first + length + 1)
     return {
-        "obs": {"image": np.ones((length + 1, 2, 2), np.uint8) * t[:, None, None].astype(np.uint8), "pair": (t, t / 2)},
+        "obs": {
+            "image": np.ones((length + 1, 2, 2), np.uint8) * t[:, None, None].astype(np.uint8),
+            "pair": (t, t / 2),
+        },
         "action": t[:-1],
         "reward": np.ones(length, np.float32),
         "infos": {"deep": {"x": t[:-1]}},
@@ -141,3 +149,49 @@ def assert_same(a, b):
     assert a.keys() == b.keys()
     for path in a:
         np.testing.assert_array_equal(a[path], b[path], str(path), strict=True)
+
+
+def flat_arrays(count=6):
+    """A small D4RL file's arrays: an episode that terminates, then one that times out."""
+    obs = np.arange(2.0 * count, dtype=np.float32).reshape(count, 2)
+    return {
+        "observations": obs,
+        "next_observations": obs + 2,
+        "actions": -obs[:, :1],
+        "rewards": np.ones(count, np.float32),
+        "terminals": np.arange(count) == 1,
+        "timeouts": np.arange(count) == count - 1,
+    }
+
+
+def write_hdf5(path, arrays, **options):
+    with h5py.File(path, "w") as file:
+        for name, value in arrays.items():
+            if value is not None:
+                file.create_dataset(name, data=value, **options if np.ndim(value) else {})
+    return path
+
+
+def output_of(arguments, folder=None):
+    """What Python prints in a process of its own, which must succeed."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=folder)
+    assert done.returncode == 0, done.stdout[-500:] + done.stderr
+    return done.stdout
+
+
+def run_python(code, *arguments):
+    return output_of(["-c", textwrap.dedent(code), *arguments])
+
+
+def run_example(name, folder, *arguments):
+    return output_of([ROOT / "examples" / name, *arguments], folder)
+
+
+def run_page(page, folder):
+    """Run a page's Python blocks as one program, and return how many there are."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    write_hdf5(folder / "hopper_medium-v2.hdf5", flat_arrays(200) | {"infos/qpos": np.ones(200)})
+    (folder / "page.py").write_text("\n".join(blocks), "utf-8")
+    output_of(["page.py"], folder)
+    return len(blocks)

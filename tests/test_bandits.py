@@ -35,7 +35,9 @@ def test_a_step_pays_for_the_context_before_it(make):
 
 
 @pytest.mark.parametrize("make", ENVS.values(), ids=ENVS)
-@pytest.mark.parametrize("action", [[0, -1], [0, 99], [0], [[0], [0]], [0.0, 1.0], [True, False], 0])
+@pytest.mark.parametrize(
+    "action", [[0, -1], [0, 99], [0], [[0], [0]], [0.0, 1.0], [True, False], 0]
+)
 def test_a_refused_action_changes_nothing(make, action):
     env, twin = make(num_envs=2, seed=0), make(num_envs=2, seed=0)
     with pytest.raises(ValueError, match="action"):
@@ -55,7 +57,9 @@ class Custom(bandits.BanditEnv):
 
 
 def test_a_subclass_may_have_nests_and_vector_rewards():
-    env, twin = (Custom(2, 3, seed=0, name="mine", reward_spec=ep.Spec((2,), np.float64)) for _ in range(2))
+    env, twin = (
+        Custom(2, 3, seed=0, name="mine", reward_spec=ep.Spec((2,), np.float64)) for _ in range(2)
+    )
     assert env.name == "mine" and env.observation_spec["x"] == ((2,), np.float64)
     env.scale = np.nan
     with pytest.raises(ValueError, match="reward holds nan"):
@@ -116,7 +120,9 @@ def test_contexts_may_offer_different_numbers_of_arms():
 def test_ucb1_keeps_its_bound_and_thompson_beats_it():
     means, steps = np.array([0.9, 0.6, 0.5, 0.3]), 2000
     regret = {
-        policy: bandits.run(bandits.Bernoulli(means, 50, seed=0), policy(4, 50, seed=1), steps).regret.mean(1)
+        policy: bandits.run(
+            bandits.Bernoulli(means, 50, seed=0), policy(4, 50, seed=1), steps
+        ).regret.mean(1)
         for policy in (bandits.UCB1, bandits.Thompson, bandits.EpsilonGreedy)
     }
     gaps = 0.9 - means[1:]

@@ -20,7 +20,9 @@ def test_windows_are_consecutive_across_the_wrap():
 
 
 def test_a_half_evicted_episode_is_not_whole_and_is_not_padded():
-    buffer = feed(feed(feed(ep.Buffer(4), [0, 1, 2], "terminated"), [10, 11, 12], "terminated"), [20, 21])
+    buffer = feed(
+        feed(feed(ep.Buffer(4), [0, 1, 2], "terminated"), [10, 11, 12], "terminated"), [20, 21]
+    )
     assert everything(buffer, ep.WholeEpisodes())["obs"].tolist() == [[10, 11]]
     padded = everything(buffer, ep.Windows(2, pad="zero", before=1))
     assert padded["obs"].tolist() == [[0, 10], [10, 11], [0, 20]]
@@ -29,7 +31,9 @@ def test_a_half_evicted_episode_is_not_whole_and_is_not_padded():
 
 def test_an_episode_longer_than_the_buffer_is_sampled():
     buffer = feed(ep.Buffer(10), range(26))
-    assert set(ep.Sampler(buffer, ep.Transitions(), seed=0).sample(500)["obs"]) == set(range(15, 25))
+    assert set(ep.Sampler(buffer, ep.Transitions(), seed=0).sample(500)["obs"]) == set(
+        range(15, 25)
+    )
     assert not ep.Sampler(buffer, ep.Transitions(), completed_only=True).can_sample()
 
 
@@ -66,7 +70,11 @@ def test_the_first_value_does_not_round_later_ones():
 
 def good_step(**changes):
     obs = {"image": np.ones((2, 3), np.uint8), "pair": (np.ones(2, np.float32), np.ones(2, int))}
-    step = {"action": np.ones((2, 1), np.float32), "next_obs": obs, "reward": np.ones(2, np.float32)}
+    step = {
+        "action": np.ones((2, 1), np.float32),
+        "next_obs": obs,
+        "reward": np.ones(2, np.float32),
+    }
     step |= {"terminated": NO, "truncated": NO, "hidden": np.ones((2, 4))}
     obs |= changes.pop("obs", {})
     return {name: value for name, value in (step | changes).items() if value is not None}
@@ -183,7 +191,9 @@ def test_a_capacity_beyond_memory_is_refused_with_the_bytes():
 def test_extend_and_write_refuse_what_they_cannot_do():
     buffer, data = ep.Buffer(8, 2, "disabled"), model_of([4, 4]).as_episodes()
     ids = buffer.extend(data)
-    assert len(buffer) == 8 and buffer.episodes()["obs"].values.tolist() == data["obs"].values.tolist()
+    assert (
+        len(buffer) == 8 and buffer.episodes()["obs"].values.tolist() == data["obs"].values.tolist()
+    )
     for call, cause in (
         (lambda: buffer.extend(model_of([1, 5]).as_episodes()), "5 steps is longer than the 4"),
         (lambda: buffer.extend(data.with_fields(x=np.zeros(8))), "new field x"),
@@ -232,7 +242,9 @@ def test_memory_is_the_fields_and_16_bytes_a_step():
 
 def test_one_thread_adds_while_others_sample():
     buffer, faults = feed(ep.Buffer(40), range(9)), []
-    samplers = [ep.Sampler(buffer, ep.Windows(4, fields={"obs": 5}), by) for by in (None, ep.Prioritized())]
+    samplers = [
+        ep.Sampler(buffer, ep.Windows(4, fields={"obs": 5}), by) for by in (None, ep.Prioritized())
+    ]
 
     def check(sampler):
         try:

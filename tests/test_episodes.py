@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import nested, assert_same, everything, model_of
+from support import assert_same, everything, model_of, nested
 
 import episodic as ep
 
@@ -13,7 +13,12 @@ import episodic as ep
 def test_from_steps_ends_at_flags_and_never_changes_a_pair(rows):
     terminated, truncated, broken = np.array(rows).T
     obs = np.arange(len(rows))
-    steps = {"obs": obs, "next_obs": obs + 1 + 100 * broken, "terminated": terminated, "truncated": truncated}
+    steps = {
+        "obs": obs,
+        "next_obs": obs + 1 + 100 * broken,
+        "terminated": terminated,
+        "truncated": truncated,
+    }
     data = ep.Episodes.from_steps(steps)
     ends = terminated | truncated | broken | (obs == obs[-1])
     assert data.offsets.tolist() == [0, *(np.flatnonzero(ends) + 1)]
@@ -23,7 +28,9 @@ def test_from_steps_ends_at_flags_and_never_changes_a_pair(rows):
 
 def test_nan_and_float_width_break_no_pair():
     obs = np.array([0.1, np.nan, 0.3, 0.4])
-    assert len(ep.Episodes.from_steps({"obs": obs[:-1].astype(np.float32), "next_obs": obs[1:]})) == 1
+    assert (
+        len(ep.Episodes.from_steps({"obs": obs[:-1].astype(np.float32), "next_obs": obs[1:]})) == 1
+    )
 
 
 def test_nests_survive_and_paths_reach_into_them():
@@ -67,7 +74,10 @@ def test_selection_split_and_concatenation():
     assert len(tenth) == 2 and sorted([*rest.lengths, *tenth.lengths]) == list(range(1, 21))
     assert_same(tenth, data.split(0.1, seed=0)[1])
     assert len(data[:3].split(0.01)[1]) == 1
-    assert np.array(data.locate([[0, 2], [-1, 5]])).tolist() == [[[0, 1], [-1, 2]], [[0, 1], [-1, 2]]]
+    assert np.array(data.locate([[0, 2], [-1, 5]])).tolist() == [
+        [[0, 1], [-1, 2]],
+        [[0, 1], [-1, 2]],
+    ]
     with pytest.raises(ValueError, match="never issued"):
         data.locate(data.num_steps)
 

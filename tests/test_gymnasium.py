@@ -24,13 +24,17 @@ class Witness(gym.Wrapper):
 
     def step(self, action):
         obs, reward, terminated, truncated, _ = result = self.env.step(action)
-        self.seen.append((*self.obs, action, reward, *obs, terminated, truncated and not terminated))
+        self.seen.append(
+            (*self.obs, action, reward, *obs, terminated, truncated and not terminated)
+        )
         self.obs = obs
         return result
 
 
 class Counting(gym.Env):
-    observation_space = spaces.Dict(t=spaces.Discrete(9), pair=spaces.Tuple([spaces.Box(0, 9, (2,)), spaces.MultiBinary(1)]))
+    observation_space = spaces.Dict(
+        t=spaces.Discrete(9), pair=spaces.Tuple([spaces.Box(0, 9, (2,)), spaces.MultiBinary(1)])
+    )
     action_space = spaces.Discrete(2)
 
     def __init__(self, length):
@@ -56,7 +60,9 @@ def play(env, steps):
         _, _, terminated, truncated, info = env.step(env.action_space.sample())
         infos.append(info)
         if env.stats.autoreset == "disabled" and np.any(terminated | truncated):
-            env.reset(options={"reset_mask": terminated | truncated} if env.stats.num_envs else None)
+            env.reset(
+                options={"reset_mask": terminated | truncated} if env.stats.num_envs else None
+            )
     return infos
 
 
@@ -74,7 +80,9 @@ def test_the_buffer_holds_exactly_what_the_environments_did(mode):
     play(env, 200)
     sampler = ep.Sampler(env.buffer, ep.Transitions())
     batch = sampler.get(sampler.ids())
-    stored = np.column_stack([batch[name] for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated")])
+    stored = np.column_stack(
+        [batch[name] for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated")]
+    )
     assert sorted(map(tuple, stored)) == sorted(seen)
     assert batch["terminated"].any() and batch["truncated"].any()
     assert env.stats.result()["environment_steps"] == len(seen)
@@ -83,7 +91,9 @@ def test_the_buffer_holds_exactly_what_the_environments_did(mode):
 def test_all_modes_give_the_same_episodes_and_statistics():
     found = []
     for mode in AutoresetMode:
-        env = record(SyncVectorEnv([lambda: Counting(2), lambda: Counting(3)], autoreset_mode=mode), 999)
+        env = record(
+            SyncVectorEnv([lambda: Counting(2), lambda: Counting(3)], autoreset_mode=mode), 999
+        )
         play(env, 24)
         data = env.buffer.episodes().with_fields(action=None)
         found.append(ep.Episodes.concatenate([data[data.lengths == n][:5] for n in (2, 3)]))
@@ -94,7 +104,9 @@ def test_all_modes_give_the_same_episodes_and_statistics():
 
 
 def test_statistics_agree_with_record_episode_statistics():
-    envs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("Pendulum-v1", 3, max_episode_steps=7))
+    envs = gym.wrappers.vector.RecordEpisodeStatistics(
+        gym.make_vec("Pendulum-v1", 3, max_episode_steps=7)
+    )
     carts = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", 5))
     single = gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))
     for theirs in (envs, carts, single):
@@ -123,7 +135,9 @@ def test_tuple_spaces_and_extras_are_recorded():
     assert tuple(part[0] for part in episode["obs"]) == obs and episode["log_prob"] == [-0.5]
 
 
-@pytest.mark.parametrize("space", [spaces.Text(5), spaces.Dict(a=spaces.Sequence(spaces.Discrete(2)))])
+@pytest.mark.parametrize(
+    "space", [spaces.Text(5), spaces.Dict(a=spaces.Sequence(spaces.Discrete(2)))]
+)
 def test_an_unsupported_space_is_refused_by_name(space):
     env = Counting(2)
     env.observation_space = space

@@ -13,7 +13,14 @@ from episodic.metrics import Counter, Recent, RunningMeanVar
 MODES = ["next_step", "same_step", "disabled"]
 
 
-@given(st.sampled_from(MODES), st.integers(1, 3), st.sampled_from([1, 7, 40, 1100]), st.booleans(), st.integers(0, 99), st.sampled_from([None, 2]))
+@given(
+    st.sampled_from(MODES),
+    st.integers(1, 3),
+    st.sampled_from([1, 7, 40, 1100]),
+    st.booleans(),
+    st.integers(0, 99),
+    st.sampled_from([None, 2]),
+)
 def test_steps_and_rollouts_agree_with_lists(mode, width, length, with_cost, seed, quota):
     rng = np.random.default_rng(seed)
     rewards, ended = rng.integers(-5, 5, (length, width)) * 1.0, rng.random((length, width)) < 0.2
@@ -43,7 +50,10 @@ def test_steps_and_rollouts_agree_with_lists(mode, width, length, with_cost, see
         assert (result["environment_steps"], result["number_of_episodes"]) == (steps, len(finished))
         assert stats.done == bool(quota and min(counts) >= quota)
         if window:
-            assert (result["min_return"], result["max_return"]) == (min(stats.returns), max(stats.returns))
+            assert (result["min_return"], result["max_return"]) == (
+                min(stats.returns),
+                max(stats.returns),
+            )
             assert not with_cost or result["average_cost"] == 2 * result["average_return"]
 
 
@@ -56,8 +66,14 @@ def test_episodes_agree_with_steps():
     assert json.loads(json.dumps(at_once.result())) == by_steps.result()
     assert {type(value) for value in at_once.result().values()} == {int, float}
     assert at_once.result() == {
-        "average_return": 7.5, "average_episode_length": 3, "environment_steps": 6, "number_of_episodes": 2,
-        "min_return": 3, "max_return": 12, "average_cost": 3, "total_cost": 6,
+        "average_return": 7.5,
+        "average_episode_length": 3,
+        "environment_steps": 6,
+        "number_of_episodes": 2,
+        "min_return": 3,
+        "max_return": 12,
+        "average_cost": 3,
+        "total_cost": 6,
     }
 
 
@@ -118,7 +134,10 @@ def test_a_refused_update_changes_nothing(changes, cause):
     assert stats.returns.tolist() == [1, 2] and stats.result()["environment_steps"] == 3
 
 
-@given(st.none() | st.integers(1, 30), st.lists(st.none() | st.floats(-9, 9) | st.lists(st.floats(-9, 9), max_size=50)))
+@given(
+    st.none() | st.integers(1, 30),
+    st.lists(st.none() | st.floats(-9, 9) | st.lists(st.floats(-9, 9), max_size=50)),
+)
 def test_recent_matches_a_list(capacity, calls):
     recent, values = Recent(capacity), []
     for call in calls:

@@ -16,7 +16,9 @@ def steps(count):
     return ep.Episodes.from_steps({"x": np.zeros(count, np.uint8)})
 
 
-@pytest.mark.parametrize("view", [ep.Transitions(3, 0.9, stack=2), ep.Windows(4, stride=2), ep.WholeEpisodes()])
+@pytest.mark.parametrize(
+    "view", [ep.Transitions(3, 0.9, stack=2), ep.Windows(4, stride=2), ep.WholeEpisodes()]
+)
 def test_frequencies_and_weights_follow_the_formulas(kind, view):
     model = model_of([3, 9, 6], ["truncated?", "terminated"])
     sampler = prioritized(source_of(model, kind), view, alpha=0.7, epsilon=0.5)

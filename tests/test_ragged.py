@@ -17,9 +17,13 @@ def test_segment_operations_match_lists(rows, gamma):
     assert r.sum().tolist() == [sum(row) for row in rows]
     for ours, plain in ((r.mean, np.mean), (r.min, min), (r.max, max)):
         np.testing.assert_allclose(ours(), [plain(row) if row else np.nan for row in rows])
-    to_go = [[sum(x * gamma**k for k, x in enumerate(row[t:])) for t in range(len(row))] for row in rows]
+    to_go = [
+        [sum(x * gamma**k for k, x in enumerate(row[t:])) for t in range(len(row))] for row in rows
+    ]
     np.testing.assert_allclose(r.to_go(gamma).values, [x for row in to_go for x in row], atol=1e-9)
-    np.testing.assert_allclose(r.discounted_sum(gamma), [row[0] if row else 0 for row in to_go], atol=1e-9)
+    np.testing.assert_allclose(
+        r.discounted_sum(gamma), [row[0] if row else 0 for row in to_go], atol=1e-9
+    )
     padded, mask = r.pad(-1)
     assert padded.tolist() == [row + [-1] * (max(map(len, rows)) - len(row)) for row in rows]
     assert mask.sum(1).tolist() == [len(row) for row in rows]
@@ -32,7 +36,11 @@ def test_indexing_matches_lists(rows, data):
     indices = data.draw(st.lists(st.integers(-count, count - 1)))
     part = data.draw(st.slices(count))
     mask = data.draw(st.lists(st.booleans(), min_size=count, max_size=count))
-    assert [r[i].tolist() for i in indices] == [row.tolist() for row in r[indices]] == [rows[i] for i in indices]
+    assert (
+        [r[i].tolist() for i in indices]
+        == [row.tolist() for row in r[indices]]
+        == [rows[i] for i in indices]
+    )
     assert [row.tolist() for row in r[part]] == rows[part]
     assert [row.tolist() for row in r[mask]] == [row for row, keep in zip(rows, mask) if keep]
     for bad in (count, [-count - 1], [True] * (count + 1)):
@@ -80,7 +88,14 @@ def test_arithmetic_keeps_the_offsets():
 
 @pytest.mark.parametrize(
     ("offsets", "cause"),
-    [([], "starts with 0"), ([1, 3], "from 0"), ([0, 2], "number of values, 3"), ([0, 2, 1, 3], "decrease"), ([0.0, 3.0], "integers"), ([[0, 3]], "one axis")],
+    [
+        ([], "starts with 0"),
+        ([1, 3], "from 0"),
+        ([0, 2], "number of values, 3"),
+        ([0, 2, 1, 3], "decrease"),
+        ([0.0, 3.0], "integers"),
+        ([[0, 3]], "one axis"),
+    ],
 )
 def test_bad_offsets_are_refused(offsets, cause):
     with pytest.raises(ValueError, match=cause):

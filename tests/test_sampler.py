@@ -9,7 +9,9 @@ from support import assert_frequencies, assert_same, feed, model_of, source_of
 import episodic as ep
 
 
-@pytest.mark.parametrize(("by", "chance"), [(None, 10 / 110), ("uniform", 1 / 92), ("episode", 1 / 2)])
+@pytest.mark.parametrize(
+    ("by", "chance"), [(None, 10 / 110), ("uniform", 1 / 92), ("episode", 1 / 2)]
+)
 def test_which_episodes_are_drawn(kind, by, chance):
     sampler = ep.Sampler(source_of(model_of([10, 100]), kind), ep.Windows(10), by, seed=0)
     assert_frequencies(sampler.sample(100_000)["id"] == 0, {True: chance, False: 1 - chance})
@@ -17,7 +19,14 @@ def test_which_episodes_are_drawn(kind, by, chance):
 
 @pytest.mark.parametrize("by", ["length", "uniform", "episode"])
 @pytest.mark.parametrize(
-    "view", [ep.Windows(3), ep.Windows(4, "zero", 1, 1, stride=2), ep.Transitions(), ep.WholeEpisodes(), ep.Windows(5, cross_episodes=True)]
+    "view",
+    [
+        ep.Windows(3),
+        ep.Windows(4, "zero", 1, 1, stride=2),
+        ep.Transitions(),
+        ep.WholeEpisodes(),
+        ep.Windows(5, cross_episodes=True),
+    ],
 )
 @pytest.mark.parametrize("lengths", [[1, 9, 4, 2, 6], [1] * 60 + [5, 3]], ids=["most", "few"])
 def test_frequencies_match_exact_probabilities(kind, lengths, view, by):
@@ -61,13 +70,17 @@ def test_the_only_long_episode_is_found_without_looking_at_the_others_again(monk
     lengths = np.array([3] * 50_000 + [64] + [3] * 50_000)
     zeros = np.zeros(lengths.sum())
     ends = np.isin(np.arange(len(zeros)), lengths.cumsum() - 1)
-    buffer.extend(ep.Episodes.from_steps({"obs": zeros, "action": zeros, "reward": zeros, "terminated": ends}))
+    buffer.extend(
+        ep.Episodes.from_steps({"obs": zeros, "action": zeros, "reward": zeros, "terminated": ends})
+    )
     sampler = ep.Sampler(buffer, ep.Windows(64), seed=0)
     assert set(sampler.sample(32)["id"]) == {150_000}
 
     looked, extent = [], buffer.store.extent
     feed(buffer, [0.0] * 65, "terminated")
-    monkeypatch.setattr(buffer.store, "extent", lambda slots: looked.append(len(slots)) or extent(slots))
+    monkeypatch.setattr(
+        buffer.store, "extent", lambda slots: looked.append(len(slots)) or extent(slots)
+    )
     assert set(sampler.sample(32)["id"]) == {150_000, len(zeros)}
     assert sum(looked) < 5000
 
@@ -86,7 +99,9 @@ def send_ids(sampler, queue):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+)
 def test_workers_never_repeat_each_other(method):
     sampler = ep.Sampler(model_of([100]).as_episodes(), ep.Transitions(), seed=0)
     context = multiprocessing.get_context(method)
@@ -128,7 +143,9 @@ def test_an_empty_source_says_so():
 
 def mix_of(weights, view=None):
     sources = (model_of([4]).as_episodes(), feed(ep.Buffer(9), [50, 51, 52], "truncated"))
-    return ep.Mix([ep.Sampler(source, view or ep.Transitions(), seed=0) for source in sources], weights)
+    return ep.Mix(
+        [ep.Sampler(source, view or ep.Transitions(), seed=0) for source in sources], weights
+    )
 
 
 def test_mix_gives_exact_interleaved_shares():

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import as_kind, nested, assert_batch, assert_frequencies, everything, model_of, source_of, views
+from support import (
+    as_kind,
+    assert_batch,
+    assert_frequencies,
+    everything,
+    model_of,
+    nested,
+    source_of,
+    views,
+)
 
 import episodic as ep
 from episodic.primitives import nest
@@ -65,12 +74,21 @@ def test_n_step_stops_at_an_end(kind, terminated, discount):
 def test_n_step_sums_vector_rewards_and_keeps_a_nan_in_its_episode():
     rewards = [np.ones((2, 3)), np.full((1, 3), np.nan)]
     data = ep.Episodes.from_list({"reward": reward} for reward in rewards)
-    assert everything(data, ep.Transitions(3, gamma=0.5))["reward"][:2].tolist() == [[1.5] * 3, [1] * 3]
+    assert everything(data, ep.Transitions(3, gamma=0.5))["reward"][:2].tolist() == [
+        [1.5] * 3,
+        [1] * 3,
+    ]
 
 
 @pytest.mark.parametrize(
     ("view", "shape"),
-    [(ep.Transitions(), ()), (ep.Transitions(stack=2), (2,)), (ep.Windows(3, pad="edge"), (3,)), (ep.WholeEpisodes(), (4,)), (ep.Windows(6, cross_episodes=True), (6,))],
+    [
+        (ep.Transitions(), ()),
+        (ep.Transitions(stack=2), (2,)),
+        (ep.Windows(3, pad="edge"), (3,)),
+        (ep.WholeEpisodes(), (4,)),
+        (ep.Windows(6, cross_episodes=True), (6,)),
+    ],
 )
 def test_stacked_batches_keep_nests_and_dtypes(kind, view, shape):
     source = as_kind(ep.Episodes.from_list([nested(4), nested(4, 10)]), kind)
@@ -82,7 +100,9 @@ def test_stacked_batches_keep_nests_and_dtypes(kind, view, shape):
 
 
 def test_paths_may_have_lengths_of_their_own(kind):
-    view = ep.Windows(3, fields={"obs/image": 1, "obs/pair": 4, "infos/deep": 2, "next_obs/image": 3})
+    view = ep.Windows(
+        3, fields={"obs/image": 1, "obs/pair": 4, "infos/deep": 2, "next_obs/image": 3}
+    )
     batch = everything(as_kind(ep.Episodes.from_list([nested(3)]), kind), view)
     assert batch["obs"]["image"].shape == (1, 1, 2, 2)
     assert batch["obs"]["pair"][0].tolist() == [[0, 1, 2, 3]]
@@ -99,7 +119,13 @@ def test_text_and_empty_fields_are_sampled():
 
 @pytest.mark.parametrize(
     ("name", "view", "by"),
-    [("id", ep.Windows(1), None), ("mask", ep.Windows(1, pad="zero"), None), ("next_obs", ep.Transitions(), None), ("length", ep.WholeEpisodes(), None), ("weight", ep.Transitions(), ep.Prioritized())],
+    [
+        ("id", ep.Windows(1), None),
+        ("mask", ep.Windows(1, pad="zero"), None),
+        ("next_obs", ep.Transitions(), None),
+        ("length", ep.WholeEpisodes(), None),
+        ("weight", ep.Transitions(), ep.Prioritized()),
+    ],
 )
 def test_a_field_named_like_an_added_key_is_refused(kind, name, view, by):
     source = as_kind(ep.Episodes.from_list([{"obs": [0, 1], name: [7]}]), kind)
@@ -160,5 +186,7 @@ def test_goals_follow_stacks_and_are_never_an_unknown_observation(kind):
 
 def test_several_goals_may_take_parts_of_the_observation(kind):
     source = as_kind(ep.Episodes.from_list([nested(3)]), kind)
-    batch = everything(source, [ep.Windows(2), ep.Goals("a", "pair", future=0, final=1), ep.Goals("b")])
+    batch = everything(
+        source, [ep.Windows(2), ep.Goals("a", "pair", future=0, final=1), ep.Goals("b")]
+    )
     assert batch["a"][0].tolist() == [3, 3] and batch["b"]["image"].shape == (2, 2, 2)

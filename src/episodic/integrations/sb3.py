@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from episodic.integrations.torch import to_torch
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, has_true
 from episodic.primitives.extras import needing
@@ -19,6 +18,8 @@ from episodic.sources.schema import Spec, declared_specs
 with needing("sb3"):
     from stable_baselines3.common import buffers
     from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+
+    from episodic.integrations.torch import to_torch
 
 
 class ReplayBuffer(buffers.ReplayBuffer):

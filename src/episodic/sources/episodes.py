@@ -64,7 +64,9 @@ class Episodes(Saveable):
     def _flags(self, columns: Mapping[Path, Array], count: int) -> dict[Path, Array]:
         """Both flags, with `truncated` on just the last step of episodes that did not terminate."""
         given = {
-            path: as_flags(str(path[0]), columns[path], (count,)) for path in FLAGS if path in columns
+            path: as_flags(str(path[0]), columns[path], (count,))
+            for path in FLAGS
+            if path in columns
         }
         terminated = given.get(("terminated",), np.zeros(count, bool))
         last = self._offsets[1:] - 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from episodic.metrics import Counter, EpisodeStats, Recent, RunningMeanVar
 from episodic.primitives.arrays import Array
+from episodic.primitives.checks import as_array
 from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Lanes, Saveable, generator_from, generator_state
 from episodic.sampling.mix import Mix
@@ -58,6 +59,9 @@ class Encoder:
             return value
         if isinstance(value, np.ndarray | Lanes):
             return {"array": self._array(value, name)}
+        if hasattr(value, "__dlpack__"):  # a JAX array or a PyTorch tensor; it loads as NumPy's
+            on_host = value.cpu() if hasattr(value, "cpu") else value
+            return {"array": self._array(as_array(name, on_host), name)}
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
         if isinstance(value, list | tuple):
@@ -74,7 +78,7 @@ class Encoder:
         if _CLASSES.get(type(value).__name__) is not type(value):
             raise TypeError(
                 f"{name or 'the value'} is a {type(value).__name__}, which cannot be saved; use "
-                "episodic's objects, NumPy arrays, numbers, strings, and lists and dicts of them"
+                "episodic's objects, arrays, numbers, strings, and lists and dicts of them"
             )
         if id(value) not in self._numbers:
             self._guards.enter_context(value.guard())

@@ -1,0 +1,114 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import DQN, SAC
+from stable_baselines3.common import buffers
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import episodic as ep
+from episodic.integrations.sb3 import ReplayBuffer
+from episodic.primitives import nest
+
+
+def as_dict(env):
+    space = gym.spaces.Dict(state=env.observation_space, side=gym.spaces.Discrete(2))
+    return gym.wrappers.TransformObservation(
+        env, lambda obs: {"state": obs, "side": int(obs[0] > 0)}, space
+    )
+
+
+def trained(algorithm, name, wrapper=None, normalize=False, steps=120, **options):
+    envs = make_vec_env(
+        lambda: gym.make(name, max_episode_steps=17), 2, seed=0, wrapper_class=wrapper
+    )
+    envs = VecNormalize(envs, clip_reward=0.5) if normalize else envs
+    policy = "MultiInputPolicy" if wrapper else "MlpPolicy"
+    return algorithm(policy, envs, seed=0, policy_kwargs={"net_arch": [8]}, **options).learn(steps)
+
+
+def distinct_rows(model):
+    samples = model.replay_buffer.sample(5000, model.get_vec_normalize_env())
+    if samples.discounts is not None:  # the algorithms use only this product
+        samples = samples._replace(discounts=samples.discounts * (1 - samples.dones))
+    leaves = {
+        path: leaf for path, leaf in sorted(nest.flatten(samples).items()) if leaf is not None
+    }
+    rows = torch.cat([leaf.double() for leaf in leaves.values()], 1).numpy()
+    return np.unique(rows, axis=0), {
+        path: (leaf.dtype, leaf.shape) for path, leaf in leaves.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name", "options", "n_steps"),
+    [
+        (DQN, "CartPole-v1", {}, 1),
+        (DQN, "CartPole-v1", {"wrapper": as_dict}, 1),
+        (DQN, "CartPole-v1", {}, 3),
+        (SAC, "Pendulum-v1", {"normalize": True}, 1),
+        (SAC, "Pendulum-v1", {"normalize": True}, 3),
+    ],
+)
+def test_samples_equal_those_of_sb3s_own_buffers(algorithm, name, options, n_steps):
+    options = options | {"learning_starts": 10**6, "buffer_size": 80, "gamma": 0.9}
+    theirs = distinct_rows(trained(algorithm, name, n_steps=n_steps, **options))
+    arguments = {"n_steps": n_steps, "gamma": 0.9}
+    ours = distinct_rows(
+        trained(
+            algorithm,
+            name,
+            replay_buffer_class=ReplayBuffer,
+            replay_buffer_kwargs=arguments,
+            **options,
+        )
+    )
+    assert ours[1] == theirs[1] and len(ours[0]) == 80
+    np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name", "wrapper"),
+    [(DQN, "CartPole-v1", as_dict), (DQN, "FrozenLake-v1", None), (SAC, "Pendulum-v1", None)],
+)
+def test_training_saving_and_a_second_learn(tmp_path, algorithm, name, wrapper):
+    model = trained(
+        algorithm, name, wrapper, replay_buffer_class=ReplayBuffer, learning_starts=50, batch_size=8
+    )
+    model.save_replay_buffer(tmp_path / "replay")
+    model.replay_buffer.reset()
+    model.load_replay_buffer(tmp_path / "replay")
+    model.learn(40)  # resets the environments in mid-episode
+    assert model._n_updates and model.replay_buffer.size() == 80
+    if name == "Pendulum-v1":
+        assert sorted(model.replay_buffer.buffer.lengths) == [3, 3, 9, 9] + [17] * 8
+
+
+def test_it_takes_about_half_the_memory():
+    spaces = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(4)
+    ours, theirs = ReplayBuffer(2000, *spaces), buffers.ReplayBuffer(2000, *spaces)
+    obs = np.zeros((1, 4, 84, 84), np.uint8)
+    ours.add(obs, obs, np.zeros(1, int), np.zeros(1), np.zeros(1, bool), [{}])
+    assert ours.buffer.nbytes < 0.51 * (
+        theirs.observations.nbytes + theirs.next_observations.nbytes
+    )
+
+
+def test_an_unsupported_space_is_refused_by_name():
+    with pytest.raises(ValueError, match="obs is a Text"):
+        ReplayBuffer(9, gym.spaces.Text(5), gym.spaces.Discrete(2))
+
+
+def test_a_vec_env_feeds_a_buffer_directly():
+    envs = make_vec_env(lambda: gym.make("Pendulum-v1", max_episode_steps=3), 2, seed=0)
+    buffer, action = ep.Buffer.for_env(envs, 99), np.zeros((2, 1))
+    buffer.start(envs.reset())
+    for _ in range(3):
+        obs, reward, done, infos = envs.step(action)
+        buffer.add(action, obs, reward, done, np.zeros(2, bool), infos)
+    episode = buffer.episodes()[1]
+    assert (
+        episode["truncated"][-1]
+        and (episode["final_obs"] == infos[1]["terminal_observation"]).all()
+    )

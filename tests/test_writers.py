@@ -1,0 +1,174 @@
+"""Writing D4RL and Minari, with the real `minari` package as the oracle."""
+
+import json
+import shutil
+
+import gymnasium as gym
+import h5py
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from minari.data_collector import EpisodeBuffer
+from support import assert_same, model_of, nested, sample_file
+
+import episodic as ep
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+
+
+@pytest.fixture(autouse=True)
+def minari_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+
+
+def steps_of(data):
+    return {key: value for key, value in data.state().items() if key != "metadata"}
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.integers(1, 5), min_size=1, max_size=12),
+    st.lists(st.sampled_from(["terminated", "truncated", "flagged"]), min_size=1),
+    st.sampled_from(["d4rl", "minari"]),
+)
+def test_round_trips_lose_nothing(tmp_path_factory, lengths, endings, layout):
+    data = model_of(lengths, endings, discounts=True).as_episodes()
+    data = data.map_obs(lambda obs: {"a": obs, "b": (obs / 2, np.stack([obs, obs], 1))})
+    data = data.with_fields(infos={"words": np.full(data.num_steps, "ü")})
+    data.metadata.update(name="toy", sizes={"n": 3, "none": None}, tags=["a", "b"])
+    path = tmp_path_factory.mktemp("trip") / "toy-v0"
+    ep.save(path, data, layout)
+    back = ep.load(path)
+    assert_same(steps_of(back), steps_of(data))
+    assert data.metadata.items() <= back.metadata.items()
+
+
+def test_d4rl_is_written_as_it_was_published(tmp_path):
+    for name in ("hopper_medium-v2.hdf5", "door-human-v1.hdf5"):
+        ep.save(tmp_path / name, ep.load(sample_file(f"d4rl/{name}")), format="d4rl")
+        with h5py.File(tmp_path / name) as ours, h5py.File(sample_file(f"d4rl/{name}")) as theirs:
+            assert set(ours) == set(theirs)
+            for key in set(theirs) - {"infos", "metadata"}:
+                assert_same(ours[key][()], theirs[key][()])
+
+
+@pytest.mark.parametrize(("layout", "lengths"), [("d4rl", [3, 3, 3]), ("minari", [3, 2, 3])])
+def test_a_loss_is_refused_unless_it_is_accepted(tmp_path, layout, lengths):
+    data = model_of([3, 3, 3], ["truncated", "truncated?", "terminated?"]).as_episodes()
+    with pytest.raises(ValueError, match="cannot hold .*final observations.*lossy=True"):
+        ep.save(tmp_path / "out", data, layout)
+    assert not list(tmp_path.iterdir())
+    with pytest.warns(UserWarning, match="final observations"):
+        ep.save(tmp_path / "out", data, layout, lossy=True)
+    assert ep.load(tmp_path / "out").lengths.tolist() == lengths
+
+
+@pytest.mark.parametrize("layout", ["d4rl", "minari"])
+def test_what_a_layout_cannot_hold_is_named(tmp_path, layout):
+    data = model_of([2]).as_episodes()
+    odd = data[:]
+    odd.metadata["model"] = object()
+    for bad, cause in (
+        (data.with_fields(reward=None), "needs reward"),
+        (data.with_fields(infos={"../up": [0, 0]}), "the name '../up'"),
+        (odd, "model"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            ep.save(tmp_path / "out", bad, layout)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_minari_folder_is_never_replaced(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError):
+        ep.save(tmp_path, model_of([2]).as_episodes(), "minari")
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def assert_minari_reads(dataset, data):
+    assert (dataset.total_episodes, dataset.total_steps) == (len(data), data.num_steps)
+    for theirs, ours in zip(dataset.iterate_episodes(), data, strict=True):
+        back = ep.Episodes.from_list(
+            [
+                {
+                    "obs": theirs.observations,
+                    "action": theirs.actions,
+                    "reward": theirs.rewards,
+                    "terminated": theirs.terminations,
+                    "truncated": theirs.truncations,
+                }
+            ]
+        )[0]
+        assert_same(back, {key: ours[key] for key in back})
+
+
+def test_minari_reads_what_we_write(tmp_path):
+    data = ep.Episodes.from_list([nested(length) for length in range(1, 13)])
+    frames = data.map_obs(lambda obs: obs | {"image": obs["image"].repeat(20, 1).repeat(20, 2)})
+    for name, each in (("toy-v0", data), ("frames-v0", frames)):
+        ep.save(tmp_path / name, each, format="minari")
+        dataset = minari.load_dataset(name)
+        assert_minari_reads(dataset, each)
+        assert dataset.action_space == spaces.Discrete(12)
+        assert dataset[3].infos["deep"]["x"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_published_dataset_survives_both_layouts(tmp_path):
+    data = ep.load(sample_file("minari/door-human-v2"))
+    assert_minari_reads(minari.MinariDataset(sample_file("minari/door-human-v2/data")), data)
+    ep.save(tmp_path / "flat.hdf5", data, format="d4rl")
+    ep.save(tmp_path / "door-v0", ep.load(tmp_path / "flat.hdf5"), format="minari")
+    assert_same(steps_of(ep.load(tmp_path / "door-v0")), steps_of(data))
+    assert minari.load_dataset("door-v0").action_space == spaces.Box(-1, 1, (28,))
+
+
+def test_we_read_what_minari_collects_and_its_older_layout(tmp_path):
+    env = minari.DataCollector(gym.make("Blackjack-v1"), record_infos=True)
+    for seed in range(12):
+        env.reset(seed=seed)
+        while not env.step(seed % 2)[2]:
+            pass
+    dataset = env.create_dataset("cards-v0")
+    data = ep.load(tmp_path / "cards-v0")
+    assert_minari_reads(dataset, data)
+    assert data.per_episode["seed"].tolist() == list(range(12))
+
+    folder = shutil.copytree(tmp_path / "cards-v0" / "data", tmp_path / "old")
+    metadata = json.loads((folder / "metadata.json").read_text())
+    (folder / "metadata.json").write_text(
+        json.dumps(metadata | {"total_episodes": 13}), "utf-8-sig"
+    )
+    with pytest.raises(ep.FormatError, match="counts 13 episodes, but it holds 12"):
+        ep.load(folder)
+    (folder / "metadata.json").unlink()
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        file.attrs["observation_space"] = metadata["observation_space"]
+    assert_same(steps_of(ep.load(folder)), steps_of(data))
+
+
+@pytest.mark.parametrize("spread", [1, 255], ids=["one size", "varying sizes"])
+def test_we_read_minaris_jpeg_frames_and_text(tmp_path, spread):
+    frames = np.random.default_rng(0).integers(spread, size=(4, 32, 40, 3), dtype=np.uint8)
+    steps = {
+        "actions": [0, 1, 0],
+        "rewards": [1.0] * 3,
+        "terminations": [False] * 3,
+        "truncations": [False, False, True],
+    }
+    episode = EpisodeBuffer(
+        observations={"camera": frames, "task": ["go", "go", "stop", "stop"]},
+        infos={"t": [0, 1, 2, 3]},
+        **steps,
+    )
+    space = spaces.Dict(camera=spaces.Box(0, 255, (32, 40, 3), np.uint8), task=spaces.Text(9))
+    dataset = minari.create_dataset_from_buffers(
+        "camera-v0", [episode], observation_space=space, action_space=spaces.Discrete(2)
+    )
+    data = ep.load(tmp_path / "camera-v0")
+    assert_minari_reads(dataset, data)
+    assert data["infos/t"].values.tolist() == [1, 2, 3] and data.per_episode["reset_infos"][
+        "t"
+    ] == [0]
