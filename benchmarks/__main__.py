@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import logging
 import warnings
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def main():
     parser.add_argument("-k", default="", help="only the jobs whose names contain this")
     parser.add_argument("--json", type=Path, help="keep the rows in this file, by suite")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")  # the peers' notices would break up the table
 
     skipped = set()

@@ -19,7 +19,8 @@ def sb3_add(load, num_envs, buffer=None):
         (obs, obs, action, reward, ends, infos)
         for action, obs, reward, ends, _ in workload.env_outputs(load, num_envs or 1)
     ]
-    upcoming = itertools.cycle(rows)
+    # Each step begins where the last one led, as in a real run.
+    upcoming = itertools.cycle([(last[1], *row[1:]) for last, row in zip(rows[-1:] + rows, rows)])
     return lambda: buffer.add(*next(upcoming))
 
 

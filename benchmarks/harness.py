@@ -3,6 +3,7 @@
 import gc
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -18,12 +19,17 @@ class Call:
     between: Callable | None = None
 
 
+class SelfTimed(Call):
+    """`run` returns its own seconds per call."""
+
+
 @dataclass
 class Job:
     """`ours` and `peers` map a label to a function that sets a contender up and returns its call.
 
-    `target` is the wanted ratio of the fastest peer's time to ours. A `floor` is timed and shown,
-    but does only part of the job, so it is no peer.
+    `target` is the wanted ratio of the fastest peer's time to ours; or else we may take an
+    `allowance` of seconds longer. A floor is timed and shown, but does only part of the job, so it
+    is no peer. With `memory`, the peak of allocated bytes is shown too.
     """
 
     name: str
@@ -32,10 +38,14 @@ class Job:
     target: float = 1.0
     floors: dict = field(default_factory=dict)
     rounds: int = ROUNDS
+    allowance: float = 0.0
+    memory: bool = False
 
 
 def seconds_per_call(call, count):
     run, between, clock = call.run, call.between, time.perf_counter
+    if isinstance(call, SelfTimed):
+        return run()
     if between is None:
         began = clock()
         for _ in range(count):
@@ -54,8 +64,11 @@ def race(calls, rounds=ROUNDS):
     """The median seconds of each call, over rounds in which they take turns."""
     counts = {}
     for label, call in calls.items():
+        if isinstance(call, SelfTimed):
+            counts[label] = 1
+            continue
         first = seconds_per_call(call, 1)  # compiles and warms up
-        once = seconds_per_call(call, 5) if first < 0.05 else seconds_per_call(call, 1)
+        once = seconds_per_call(call, 5 if first < 0.05 else 1)
         counts[label] = max(1, min(int(ROUND_SECONDS / once), 5000))
     times = {label: [] for label in calls}
     gc.collect()
@@ -78,10 +91,21 @@ def measure(job, skipped):
             calls[group, label] = call if isinstance(call, Call) else Call(call)
         if not any(kind == group for kind, _ in calls) and group != "floors":
             return None
-    row = {"name": job.name, "target": job.target, "ours": {}, "peers": {}, "floors": {}}
+    row = {"name": job.name, "target": job.target, "allowance": job.allowance}
+    row |= {"ours": {}, "peers": {}, "floors": {}}
     for (group, label), seconds in race(calls, job.rounds).items():
         row[group][label] = seconds
+    if job.memory:
+        row["peaks"] = [peak_bytes(call) for _, call in sorted(calls.items())]
     return row
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    call.run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def shown(seconds):
@@ -104,6 +128,11 @@ def line(row):
     listed = ", ".join(f"{label} {shown(seconds)}" for label, seconds in peers)
     listed += "".join(f"; floor: {label} {shown(time)}" for label, time in row["floors"].items())
     ours = " / ".join(map(shown, row["ours"].values()))
+    if "peaks" in row:
+        ours += f", peak {row['peaks'][0] / 1e6:,.0f} MB"
+        listed += f", peak {row['peaks'][1] / 1e6:,.0f} MB"
+    least = peers[0][1] / (peers[0][1] + row["allowance"]) * row["target"]
     marked = [f"{r:.2f}" if r < 10 else f"{r:.0f}" for r in ratios(row)]
-    marked = [text if r >= row["target"] else f"**{text}**" for text, r in zip(marked, ratios(row))]
-    return f"| {row['name']} | {ours} | {listed} | {' / '.join(marked)} | {row['target']:.3g} |"
+    marked = [text if r >= least else f"**{text}**" for text, r in zip(marked, ratios(row))]
+    target = f"+{shown(row['allowance'])}" if row["allowance"] else f"{row['target']:.2g}"
+    return f"| {row['name']} | {ours} | {listed} | {' / '.join(marked)} | {target} |"
