@@ -167,7 +167,7 @@ class Model:
                     row |= {"obs": each.obs(at), "timestep": at, "step_id": -1}
                 row["is_first"] = at == 0
                 row["is_last"] = each.finished and at == count - each.lost
-                row["is_terminal"] = at > 0 and each.steps[at - 1]["terminated"]
+                row["is_terminal"] = at > each.evicted and each.steps[at - 1]["terminated"]
                 stream.append(row)
         first = [row["step_id"] for row in stream].index(episode.steps[t]["id"]) - view.before
         if first < 0 or first + view.length > len(stream) or t % view.stride:

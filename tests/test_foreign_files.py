@@ -168,7 +168,9 @@ def test_mutated_files_load_cleanly_or_are_refused(tmp_path, layout):
         ep.save(path, ep.Episodes.from_list([nested(2), nested(3)]), layout)
         path = path / "data" / "main_data.hdf5" if layout == "minari" else path
     elif layout == "d4rl":
-        write_hdf5(path, flat_arrays() | {"metadata/name": np.bytes_("SAC")}, compression="gzip")
+        write_hdf5(
+            path, flat_arrays() | {"metadata/name": "SAC", "notes": ["a"] * 6}, compression="gzip"
+        )
     elif layout == "robomimic":
         write_hdf5(
             path,
@@ -178,6 +180,8 @@ def test_mutated_files_load_cleanly_or_are_refused(tmp_path, layout):
                 for key in ("actions", "obs/x", "next_obs/x")
             },
         )
+        with h5py.File(path, "a") as file:
+            file["data"].attrs["env_args"] = "{}"
     else:
         np.savez_compressed(
             path,
@@ -185,4 +189,4 @@ def test_mutated_files_load_cleanly_or_are_refused(tmp_path, layout):
             if layout == "npz"
             else dict.fromkeys(["image", "action", "reward"], ROWS),
         )
-    assert int(run_python(MUTATE, path, 400).split()[-1]) > 40
+    assert int(run_python(MUTATE, path, 800).split()[-1]) > 40

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5i, h5l, h5o, h5s
 
-from episodic.formats.containers import inflate
+from episodic.formats.containers import heaps, inflate
 from episodic.formats.errors import blaming
 from episodic.formats.intake import Stored
 from episodic.primitives.arrays import Array
@@ -33,15 +33,15 @@ def opened(path: os.PathLike[str]) -> Iterator[Hdf5]:
                 f"the file is incomplete; download or copy it again ({error})"
             ) from None
         raise
-    with file:
-        yield Hdf5(file)
+    with file, contextlib.ExitStack() as closing:
+        yield Hdf5(file, closing)
 
 
 class Hdf5:
     """`arrays` has every dataset by path, where Minari's `_index_0` is place 0 of a tuple."""
 
-    def __init__(self, file: h5py.File) -> None:
-        self.file = file
+    def __init__(self, file: h5py.File, closing: contextlib.ExitStack) -> None:
+        self.file, self._closing = file, closing
         links: list[tuple[bytes, int, int]] = []
         file.id.links.visit(lambda name, info: links.append((name, info.type, info.u)), info=True)
         for name, kind, _ in links:  # before any is followed: a soft link may lead through one
@@ -54,14 +54,27 @@ class Hdf5:
             with blaming(text(name)):
                 node = h5o.open(file.id, name)
             if h5i.get_type(node) == h5i.DATASET:
-                self.arrays[path_of(text(name))] = Dataset(file, name, node)
+                self.arrays[path_of(text(name))] = Dataset(self, name, node)
             elif kind == h5l.TYPE_SOFT or address in groups:
                 raise ValueError(f"{text(name)} is a second link to a group; store it once")
             else:
                 groups.add(address)
 
+    @functools.cached_property
+    def guarded(self) -> h5py.File:
+        """The same file, opened more slowly, for reading variable-length data."""
+        length_size = self.file.id.get_create_plist().get_sizes()[1]
+        raw = self._closing.enter_context(heaps.HeapCheckingFile(self.file.filename, length_size))
+        return self._closing.enter_context(h5py.File(raw, "r"))
+
     def attributes(self, name: str = "/") -> dict[str, Any]:
-        return {text(key): plain(value) for key, value in self.file[name].attrs.items()}
+        found = {}
+        for key in self.file[name].attrs:
+            with blaming(f"the attribute {text(key)}"):
+                attributes = self.guarded[name].attrs
+                heaps.require_sound_type(attributes.get_id(key).get_type())
+                found[text(key)] = plain(attributes[key])
+        return found
 
     def attribute(self, name: str, key: str) -> Any:
         """One whole number or float on a group, or None."""
@@ -76,7 +89,7 @@ class Hdf5:
 
 
 class Dataset(Stored):
-    def __init__(self, file: h5py.File, link: bytes, node: Any) -> None:
+    def __init__(self, file: Hdf5, link: bytes, node: Any) -> None:
         self._file, self._link, self.name = file, link, text(link)
         settings = node.get_create_plist()
         if settings.get_external_count():
@@ -98,18 +111,18 @@ class Dataset(Stored):
         if not out.size or self.is_null:
             return
         if self.dtype.hasobject:
-            if self.vlen is None:
-                raise ValueError("it holds references, not data; leave it out with fields=")
-            out[...] = self._file[self._link][()]
+            dataset = self._file.guarded[self._link]
+            heaps.require_sound_type(dataset.id.get_type())
+            out[...] = dataset[()]
             return
-        node = h5d.open(self._file.id, self._link)
+        node = h5d.open(self._file.file.id, self._link)
         if not (self._chunk and out.nbytes >= inflate.WORTH_IT and inflate.read_into(node, out)):
             node.read(h5s.ALL, h5s.ALL, out)
 
     def last_row(self) -> Array:
         if self.nbytes < 1 << 16 or self.dtype.hasobject:
             return super().last_row()
-        return np.asarray(self._file[self._link][-1:], self.dtype)
+        return np.asarray(self._file.file[self._link][-1:], self.dtype)
 
 
 class Strings(Stored):

@@ -20,7 +20,7 @@ from episodic.primitives.nest import Path
 from episodic.sources import assemble
 from episodic.sources.episodes import Episodes
 
-_V3_CHUNK = re.compile(r"\d{8}T\d{6}F\d+-\w+-\w+-\d+\.npz")
+_V3_CHUNK = re.compile(r"\d{8}T\d{6}\w*-\w+-\w+-\d+\.npz")
 _LED_HERE = ("action", "reward", "discount", "logprob", "terminated")
 
 
