@@ -33,5 +33,5 @@ clean:
 
 %/ready: setup.cfg
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install -q --no-compile $(INSTALL)
+	$*/bin/python -m pip install -q $(INSTALL)
 	touch $@

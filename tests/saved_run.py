@@ -25,12 +25,16 @@ def make_run():
         "nested": ep.Episodes.from_list([nested(2)]),
         "plain": [ep.Ragged.from_list([["é"], []]), np.float32(0.5), np.random.default_rng(3)],
     }
-    advance(run, 20)
+    advance(run, 20, draws=False)
+    offline.rng.random(3)
     return run
 
 
-def advance(run, steps):
-    """Add, sample and update, and return all that was seen."""
+def advance(run, steps, draws=True):
+    """Add, sample and update, and return all that was seen.
+
+    Without `draws` only fresh steps are taken, so the state is the same however samplers draw.
+    """
     sampler, (counter, recent, moments), seen = run["sampler"], run["parts"], []
     for _ in range(steps):
         counter.add()
@@ -41,8 +45,10 @@ def advance(run, steps):
         run["stats"].update([t, 1], *flags, cost=[0.5, t])
         recent.add(t)
         moments.update(obs["x"])
-        batch = sampler.sample(1 + t % 3)
+        batch = sampler.sample(1 + t % 3 * draws)
         sampler.update(batch["id"], batch["reward"])
+        if not draws:
+            continue
         seen += [batch, run["mix"].sample(4), run["stats"].result(), recent.values, moments.var]
-        seen += [run["goals"].sample(2) if t > 4 else None, run["plain"][2].random()]
+        seen += [run["goals"].sample(2), run["plain"][2].random()]
     return tuple(seen)

@@ -3,12 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from episodic import metrics
 from episodic.formats.errors import FormatError
-from episodic.formats.loading import load
-from episodic.formats.saving import save
 from episodic.formats.scores import normalized_score
-from episodic.metrics import EpisodeStats
 from episodic.primitives.ragged import Ragged
 from episodic.sampling.mix import Mix
 from episodic.sampling.prioritized import Prioritized
@@ -22,7 +18,10 @@ from episodic.sources.episodes import Episodes
 from episodic.sources.schema import Spec
 
 if TYPE_CHECKING:
-    from episodic import bandits
+    from episodic import bandits, metrics
+    from episodic.formats.loading import load
+    from episodic.formats.saving import save
+    from episodic.metrics import EpisodeStats
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,8 +46,21 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """`bandits` is imported on first use, to keep `import episodic` quick."""
-    if name == "bandits":
-        return importlib.import_module("episodic.bandits")
-    raise AttributeError(f"module 'episodic' has no attribute {name!r}")
+_ON_FIRST_USE = {  # to keep `import episodic` quick
+    "EpisodeStats": "metrics",
+    "bandits": "bandits",
+    "load": "formats.loading",
+    "metrics": "metrics",
+    "save": "formats.saving",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'episodic' has no attribute {name!r}")
+        module = importlib.import_module(f"episodic.{_ON_FIRST_USE[name]}")
+        return module if name == _ON_FIRST_USE[name] else getattr(module, name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
-from collections.abc import Iterator
 
 _NOT_THE_FILES_FAULT = (errno.ENOENT, errno.EACCES, errno.ENOSPC, errno.EDQUOT, errno.EMFILE)
 
@@ -22,18 +20,22 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-@contextlib.contextmanager
-def blaming(name: object) -> Iterator[None]:
-    """Whatever goes wrong inside is a FormatError of this file or key.
+class blaming:
+    """Whatever goes wrong inside the block is a FormatError of this file or key.
 
     The libraries that parse files raise nearly every kind of exception on damaged input.
     """
-    try:
-        yield
-    except ImportError:
-        raise
-    except Exception as error:
+
+    def __init__(self, name: object) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not isinstance(error, Exception) or isinstance(error, ImportError):
+            return
         if isinstance(error, OSError) and error.errno in _NOT_THE_FILES_FAULT:
-            raise
+            return
         cause = str(error) if isinstance(error, ValueError | OSError) else repr(error)
-        raise FormatError(printable(f"{name}: {cause}")) from error
+        raise FormatError(printable(f"{self._name}: {cause}")) from error

@@ -7,6 +7,8 @@ import pathlib
 from collections.abc import Callable
 from typing import Any
 
+from episodic.formats.native import writer
+from episodic.formats.writers import d4rl, minari
 from episodic.sources.episodes import Episodes
 
 FORMATS = ("episodic", "d4rl", "minari")
@@ -26,9 +28,6 @@ def save(
     dicts and lists. "d4rl" and "minari" take `Episodes`, and refuse what they cannot hold unless
     `lossy`, which warns instead. `progress(bytes just written, bytes in all)` is called as it goes.
     """
-    from episodic.formats.native import writer
-    from episodic.formats.writers import d4rl, minari
-
     if format not in FORMATS:
         raise ValueError(f"format must be one of {FORMATS}, not {format!r}")
     target, progress = pathlib.Path(path).expanduser(), progress or (lambda done, total: None)

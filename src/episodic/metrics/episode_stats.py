@@ -10,7 +10,7 @@ import numpy as np
 from episodic.metrics.recent import Recent
 from episodic.metrics.tally import tally
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, claim, has_false
+from episodic.primitives.arrays import INT, Array, Index, claim, has_false, singly
 from episodic.primitives.autoreset import Autoreset, autoreset_of
 from episodic.primitives.checks import as_array, as_flags, conform, finite, whole_number
 from episodic.primitives.process import fork_safe_lock
@@ -53,7 +53,7 @@ class EpisodeStats(Saveable):
         self._counted = np.zeros(num_envs or 1, INT)
         self._steps = self._episodes = 0
         self._settled = False  # whether an update has fixed the extra signals
-        self._steady = False  # whether a step with no end needs nothing but its reward noted
+        self._steady = False  # whether it fixed them as none
         self._allocate(())
 
     @classmethod
@@ -94,7 +94,6 @@ class EpisodeStats(Saveable):
             if not self._num_waiting:
                 self._running[:, lanes] = 0
             self._autoreset.restart(lanes)
-            self._note_steady()
 
     def _just_ended(self, lanes: Index | slice) -> bool:
         return not has_false(self._waiting_ends[self._num_waiting - 1, lanes])
@@ -111,32 +110,38 @@ class EpisodeStats(Saveable):
         """Take one step [E], a rollout [T, E], or an `Episodes` alone; with no `num_envs`, there
         is no axis E. Extra signals have the reward's shape, and are summed for each episode."""
         with self._lock:
-            if (
-                self._steady
-                and envs is None
-                and not signals
-                and self._autoreset.no_ends(terminated, truncated)
-                and self._is_plain(reward)
-            ):
-                self._rewards[self._num_waiting] = reward
-                self._num_waiting += 1
-                if self._num_waiting == len(self._rewards):
-                    self._sum_waiting()
+            if self._steady and envs is None and not signals and self._is_plain(reward):
+                self._stage(reward, terminated, truncated, [])
             elif isinstance(reward, Episodes):
                 self._update_episodes(reward, signals)
             else:
                 self._update_steps(reward, terminated, truncated, envs, signals)
 
     def _is_plain(self, reward: Any) -> bool:
+        """Whether it is one step's finite floats, which need no closer look."""
         lead = self._autoreset.lead
         if not lead:
             return type(reward) in _NUMBERS and -np.inf < reward < np.inf
-        return (
-            type(reward) is np.ndarray
-            and reward.shape == lead
-            and reward.dtype.kind == "f"
-            and not has_false(np.isfinite(reward))
-        )
+        is_step = type(reward) is np.ndarray and reward.shape == lead and reward.dtype.kind == "f"
+        return is_step and not has_false(np.isfinite(reward))
+
+    def _stage(self, reward: Any, terminated: Any, truncated: Any, extras: list[Array]) -> None:
+        """Let one step of every environment wait. Its reward and extras are already checked."""
+        autoreset, row, resets = self._autoreset, self._num_waiting, None
+        if autoreset.pending or not autoreset.no_ends(terminated, truncated):
+            ended = _ended(terminated, truncated, autoreset.lead).ravel()
+            resets = autoreset.reset_rows(_ALL, ended)
+            autoreset.advance(_ALL, ended)
+            self._waiting_ends[row] = ended
+        self._rewards[row] = reward
+        if extras:
+            self._waiting[2:, row] = extras
+        if resets is not None:
+            for env in singly(resets.nonzero()[0]):
+                self._waiting[:, row, env] = 0
+        self._num_waiting = row + 1
+        if row + 1 == len(self._waiting_ends):
+            self._sum_waiting()
 
     def _update_steps(
         self, reward: Any, terminated: Any, truncated: Any, envs: Any, signals: dict[str, Any]
@@ -149,44 +154,29 @@ class EpisodeStats(Saveable):
                 f"reward has shape {shape}; give one step {lead} or a rollout, for "
                 f"num_envs={self.num_envs}"
             )
-        ended = as_flags("terminated", terminated, shape) | as_flags("truncated", truncated, shape)
-        length, width = shape[0] if len(shape) > len(lead) else 1, lead[0] if lead else 1
-        picked = lanes if masked else _ALL
-        ended = ended.reshape(length, width)[:, picked]
-        named = {"reward": reward} | self._in_order(signals)
+        rollout, picked = (
+            (shape[0] if shape != lead else 1, lead[0] if lead else 1),
+            lanes if masked else _ALL,
+        )
+        ended = _ended(terminated, truncated, shape).reshape(rollout)[:, picked]
         values = [
-            finite(name, conform(name, value, _DOUBLE, shape).reshape(length, width)[:, picked])
-            for name, value in named.items()
+            finite(name, conform(name, value, _DOUBLE, shape).reshape(rollout)[:, picked])
+            for name, value in ({"reward": reward} | self._in_order(signals)).items()
         ]
         resets = self._autoreset.reset_rows(lanes, ended)
 
         self._settle(signals)
-        if self._num_waiting + length > len(self._rewards):
+        if shape == lead and envs is None:
+            self._stage(values[0].reshape(lead), terminated, truncated, [v[0] for v in values[1:]])
+        elif len(ended):
+            block = np.zeros((len(self._running), len(ended), len(self._counted)))
+            block_ends = np.zeros(block.shape[1:], bool)
+            for signal, value in zip(block, [values[0], np.ones(1), *values[1:]]):
+                signal[:, lanes] = value if resets is None else value * ~resets
+            block_ends[:, lanes] = ended
             self._sum_waiting()
-        if length <= len(self._rewards):
-            rows = slice(self._num_waiting, self._num_waiting + length)
-            block, block_ends = self._waiting[:, rows], self._waiting_ends[rows]
-        else:
-            block_ends = np.zeros((length, len(self._counted)), bool)
-            block = np.ones((len(values) + 1, *block_ends.shape))
-        if envs is not None:
-            block[...] = 0
-            block[1][:, lanes] = 1
-        for signal, value in zip((0, *range(2, len(block))), values):
-            block[signal][:, lanes] = value
-        block_ends[:, lanes] = ended
-        if resets is not None:
-            times, columns = resets.nonzero()
-            block[:, times, columns if isinstance(lanes, slice) else lanes[columns]] = 0
-        if length > len(self._rewards):
             self._sum(block, block_ends)
-        else:
-            self._num_waiting += length
-            if self._num_waiting == len(self._rewards):
-                self._sum_waiting()
-        if length:
             self._autoreset.advance(lanes, ended[-1])
-        self._note_steady()
 
     def _update_episodes(self, episodes: Episodes, signals: dict[str, Any]) -> None:
         if self.episodes_per_env:
@@ -217,10 +207,7 @@ class EpisodeStats(Saveable):
     def _settle(self, signals: dict[str, Any]) -> None:
         if not self._settled:
             self._allocate(tuple(signals))
-            self._settled = True
-
-    def _note_steady(self) -> None:
-        self._steady = self._settled and not self._extras and not self._autoreset.pending
+            self._settled, self._steady = True, not signals
 
     def _sum_waiting(self) -> None:
         if self._num_waiting:
@@ -229,12 +216,12 @@ class EpisodeStats(Saveable):
             self._waiting[1, :count], self._waiting_ends[:count] = 1, False
 
     def _sum(self, signals: Array, ended: Array) -> None:
-        finished, envs = tally(signals, ended, self._running)
+        totals, finished, envs = tally(signals, ended, self._running)
         if self.episodes_per_env:
             finished = finished[
                 :, claim(self._counted, envs, np.ones_like(envs)) < self.episodes_per_env
             ]
-        self._note(np.add.reduce(signals.reshape(len(signals), -1), 1), finished)
+        self._note(totals, finished)
 
     def _note(self, totals: Array, finished: Array) -> None:
         self._totals += totals
@@ -321,4 +308,10 @@ class EpisodeStats(Saveable):
         self._running, self._counted = state["running"], state["counted"]
         self._steps, self._episodes = state["environment_steps"], state["number_of_episodes"]
         self._autoreset.advance(_ALL, state["resetting"])
-        self._note_steady()
+
+
+def _ended(terminated: Any, truncated: Any, shape: tuple[int, ...]) -> Array:
+    ended: Array = as_flags("terminated", terminated, shape) | as_flags(
+        "truncated", truncated, shape
+    )
+    return ended

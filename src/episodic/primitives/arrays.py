@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -125,3 +125,12 @@ def claim(counters: Index, lanes: Index, amounts: Index) -> Index:
     claimed += counters[lanes]
     np.add.at(counters, lanes, amounts)
     return claimed
+
+
+def singly(indices: int | Index) -> Sequence[int | Index]:
+    """A few indices as integers, or many as one array: indexing by an integer is ten times as
+    fast, and the code that follows can be the same for both."""
+    if isinstance(indices, int) or len(indices) > 5:
+        return [indices]
+    singles: list[int] = indices.tolist()
+    return singles

@@ -38,11 +38,8 @@ class Autoreset:
         self.num_envs = None if num_envs is None else whole_number("num_envs", num_envs)
         self.lead = () if self.num_envs is None else (self.num_envs,)
         self.resetting = np.zeros(self.num_envs or 1, bool)
+        self.pending = False  # whether any is
         self._no_flags = bytes(len(self.resetting))
-
-    @property
-    def pending(self) -> bool:
-        return has_true(self.resetting)
 
     def no_ends(self, terminated: Any, truncated: Any) -> bool:
         """True if both flags are well formed and all false; False if they need a closer look."""
@@ -75,7 +72,7 @@ class Autoreset:
 
     def reset_rows(self, lanes: Index | slice, ended: Array) -> Array | None:
         """Which rows of `ended`, [K] or [T, K], are resets; None if none is. Changes nothing."""
-        if self.mode != "next_step":
+        if not self.pending and (ended.ndim == 1 or self.mode != "next_step"):
             return None
         resets = self.resetting[lanes]
         if ended.ndim == 2:
@@ -94,10 +91,13 @@ class Autoreset:
         """Take note of the latest row [K]."""
         if self.mode == "next_step":
             self.resetting[lanes] = ended
+            self.pending = has_true(self.resetting)
 
     def restart(self, lanes: Index | slice) -> None:
         """These environments were reset by hand, so no reset row is due."""
-        self.resetting[lanes] = False
+        if self.pending:
+            self.resetting[lanes] = False
+            self.pending = has_true(self.resetting)
 
 
 def autoreset_of(env: Any) -> tuple[int | None, Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 Nest: TypeAlias = Any
 Path: TypeAlias = tuple[str | int, ...]  # a string is a dict key, an integer a place in a tuple
 Leaf = TypeVar("Leaf")
@@ -28,7 +30,10 @@ def flatten(nest: Nest, prefix: Path = ()) -> dict[Path, Any]:
         return {prefix: nest}
     flat: dict[Path, Any] = {}
     for key, child in children:
-        flat.update(flatten(child, (*prefix, key)))
+        if type(child) is np.ndarray:
+            flat[(*prefix, key)] = child
+        else:
+            flat.update(flatten(child, (*prefix, key)))
     return flat
 
 
@@ -60,6 +65,8 @@ def unflatten(flat: Mapping[Any, Any]) -> dict[str, Nest]:
 
 def map_leaves(function: Callable[[Any], Any], nest: Nest) -> Nest:
     """A nest of the same form, of `function(leaf)`."""
+    if type(nest) is np.ndarray:  # checking for a Mapping is slow
+        return function(nest)
     if isinstance(nest, tuple):
         return tuple(map_leaves(function, child) for child in nest)
     if isinstance(nest, Mapping):
@@ -102,12 +109,13 @@ def matching(paths: Iterable[Path], name: str) -> list[Path]:
 def require_same_paths(expected: Iterable[Path], given: Iterable[Path], where: str) -> None:
     """Refuse a missing or a new field."""
     wanted, got = dict.fromkeys(expected), dict.fromkeys(given)
+    if wanted.keys() == got.keys():
+        return
     missing = [path for path in wanted if path not in got]
     new = [path for path in got if path not in wanted]
-    if missing or new:
-        faults = [f"lacks {names_of(missing)}"] if missing else []
-        faults += [f"has the new field {names_of(new)}"] if new else []
-        raise ValueError(f"{where} {' and '.join(faults)}; give exactly {names_of(wanted)}")
+    faults = [f"lacks {names_of(missing)}"] if missing else []
+    faults += [f"has the new field {names_of(new)}"] if new else []
+    raise ValueError(f"{where} {' and '.join(faults)}; give exactly {names_of(wanted)}")
 
 
 class UnknownFieldError(KeyError, ValueError):

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from episodic.primitives.arrays import Array, Index, along_rows, offsets_of, ranges, read_only
+from episodic.primitives.arrays import Array, Index, along_rows, offsets_of, read_only
 from episodic.primitives.checks import as_array, as_integers, real_number, whole_number
+from episodic.primitives.runs import Runs, are_long
 from episodic.primitives.scan import discounted_scan
 
 
@@ -81,8 +82,8 @@ class Ragged(NDArrayOperatorsMixin):
         rows = chosen_rows(key, len(self))
         if isinstance(rows, int):
             return self._values[self._offsets[rows] : self._offsets[rows + 1]]
-        positions, offsets = elements_of(self._offsets, rows)
-        return Ragged.unchecked(self._values.take(positions, 0), offsets)
+        runs, offsets = elements_of(self._offsets, rows)
+        return Ragged.unchecked(runs.gather(self._values, offsets[-1]), offsets)
 
     def __repr__(self) -> str:
         return f"Ragged({len(self)} rows, values {self._values.dtype}{list(self._values.shape)})"
@@ -130,8 +131,24 @@ class Ragged(NDArrayOperatorsMixin):
 
     def _reduce(self, ufunc: np.ufunc, dtype: np.dtype[Any], empty: float) -> Array:
         filled = self.lengths > 0
-        results = ufunc.reduceat(self._values, self._offsets[:-1][filled], axis=0, dtype=dtype)
+        if self._values.ndim > 1 and are_long(self.lengths):  # where `reduceat` is slow
+            if ufunc is np.add and dtype == np.float64:
+                return self._weighted_sums(np.ones(self.lengths.max()), empty)
+            results = np.array([ufunc.reduce(row, 0, dtype) for row in self if len(row)])
+        else:
+            results = ufunc.reduceat(self._values, self._offsets[:-1][filled], axis=0, dtype=dtype)
         return _spread(results, filled, empty)
+
+    def _weighted_sums(self, weights: Array, empty: float) -> Array:
+        """A product with `weights` by timestep for each row, which is quickest for long rows."""
+        flat = (
+            self._values.reshape(len(self._values), -1) if self._values.ndim > 2 else self._values
+        )
+        bounds = pairwise(self._offsets.tolist())
+        sums = [weights[: b - a].dot(flat[a:b].astype(weights.dtype)) for a, b in bounds if a < b]
+        return _spread(
+            np.array(sums).reshape(len(sums), *self._values.shape[1:]), self.lengths > 0, empty
+        )
 
     def to_go(self, gamma: float) -> Ragged:
         """At each element, the discounted sum from it to its row's end, in float64.
@@ -148,6 +165,9 @@ class Ragged(NDArrayOperatorsMixin):
         """The sum of `gamma ** t * row[t]` for each row [E, ...], in float64."""
         if real_number("gamma", gamma, most=1) == 1:
             return self._reduce(np.add, np.result_type(self._values, np.float64), 0)
+        if are_long(self.lengths):
+            steps = np.arange(self.lengths.max(), dtype=np.result_type(self._values, np.float64))
+            return self._weighted_sums(gamma**steps, 0)
         filled = self.lengths > 0
         return _spread(self.to_go(gamma).values[self._offsets[:-1][filled]], filled, 0)
 
@@ -158,12 +178,14 @@ class Ragged(NDArrayOperatorsMixin):
         """
         lengths = self.lengths
         longest = int(lengths.max(initial=0))
-        mask = (
-            np.arange(longest if length is None else whole_number("length", length, longest))
-            < lengths[:, None]
+        width = longest if length is None else whole_number("length", length, longest)
+        mask = np.arange(width) < lengths[:, None]
+        runs = Runs(self._offsets[:-1], np.arange(len(self)) * width, lengths)
+        padded = runs.gather(
+            self._values.astype(_holding(self._values.dtype, value), copy=False), mask.size
         )
-        padded = _spread(self._values, mask.ravel(), value)
-        padded = padded.copy() if padded is self._values else padded
+        if value != 0:
+            padded[~mask.ravel()] = value
         return padded.reshape(mask.shape + self._values.shape[1:]), mask
 
 
@@ -203,11 +225,12 @@ def chosen_rows(key: Any, count: int) -> int | Index:
     return rows % max(count, 1) if rows.ndim else int(rows) % count
 
 
-def elements_of(offsets: Index, rows: Index) -> tuple[Index, Index]:
-    """The flat positions that these rows hold, and the offsets of the rows once joined."""
+def elements_of(offsets: Index, rows: Index) -> tuple[Runs, Index]:
+    """The runs that join these rows, and their offsets once joined."""
     starts = offsets[rows]
     lengths = offsets[rows + 1] - starts
-    return ranges(starts, lengths), read_only(offsets_of(lengths))
+    joined = read_only(offsets_of(lengths))
+    return Runs(starts, joined[:-1], lengths), joined
 
 
 def _accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -219,10 +242,14 @@ def _spread(results: Array, filled: Array, empty: float) -> Array:
     """`results` at the places where `filled` is true, and `empty` at the others."""
     if len(results) == len(filled):
         return results
-    fill = np.asarray(empty)
-    with np.errstate(invalid="ignore", over="ignore"):
-        fits = results.dtype.kind in "fc" or fill.astype(results.dtype) == fill
-    dtype = results.dtype if fits else np.promote_types(results.dtype, fill.dtype)
-    spread = np.full((len(filled), *results.shape[1:]), fill, dtype)
+    spread = np.full((len(filled), *results.shape[1:]), empty, _holding(results.dtype, empty))
     spread[filled] = results
     return spread
+
+
+def _holding(dtype: np.dtype[Any], value: float) -> np.dtype[Any]:
+    """`dtype`, or a wider one if it cannot hold `value`."""
+    fill = np.asarray(value)
+    with np.errstate(invalid="ignore", over="ignore"):
+        fits = dtype.kind not in "biu" or fill.astype(dtype) == fill
+    return dtype if fits else np.promote_types(dtype, fill.dtype)

@@ -7,6 +7,7 @@ depends only on the data and the generator.
 
 from __future__ import annotations
 
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -38,13 +39,14 @@ class Selection:
         return self._from_table(rng, size)
 
     def draw(self, rng: np.random.Generator, size: int) -> Index:
-        rows = self.propose(rng, size) if len(self.store.start) else np.zeros(0, INT)
+        tried = size + 2 + 2 * isqrt(size)  # a few spare ones cost less than a second round
+        rows = self.propose(rng, tried) if len(self.store.start) else np.zeros(0, INT)
         if len(rows) >= size:
-            return rows if len(rows) == size else rows[:size]
+            return rows[:size]
         # A dataset's table is built once. A buffer's is renewed after an add, so it waits longer.
         patience = min(64 * size, len(self.store.start)) if self.store.live else 0
         budget = max(4 * size, patience) + 256
-        parts, kept, tried = [rows], len(rows), size
+        parts, kept = [rows], len(rows)
         while kept < size:
             more = int((size - kept) * (tried + 1) / (kept + 1) * 1.25) + 8
             tried += more
@@ -121,7 +123,7 @@ class Uniform(Selection):
 
     def propose(self, rng: np.random.Generator, size: int) -> Index:
         if not self.rule.by_marks:
-            size += size // 4 + 4
+            size += size // 8
         rows = self.store.random_rows(rng.random(size))
         eligible = self.rule.refusals(self.store, rows)
         return rows if eligible is None else rows[eligible]
@@ -133,7 +135,7 @@ class ByEpisode(Selection):
 
     def propose(self, rng: np.random.Generator, size: int) -> Index:
         if self.store.live:
-            size += size // 2 + 4  # some slots of a buffer's table are always free
+            size += size // 3  # some slots of a buffer's table are always free
         uniform = rng.random(2 * size)
         slots = (uniform[:size] * constant(len(self.store.start), np.float64)).astype(INT)
         return self._anchors(slots, *self.rule.span(self.store, slots), uniform[size:])

@@ -27,7 +27,10 @@ class Parts(NamedTuple):
 def as_columns(fields: Any, prefix: Path = ()) -> dict[Path, Array]:
     """The leaves of a nest as arrays, which may share memory with it."""
     leaves = nest.flatten(fields, prefix)
-    return {path: as_array(nest.name_of(path), leaf) for path, leaf in leaves.items()}
+    for path, leaf in leaves.items():
+        if type(leaf) is not np.ndarray or leaf.dtype.hasobject:
+            leaves[path] = as_array(nest.name_of(path), leaf)
+    return leaves
 
 
 def common_length(columns: Mapping[Path, Array], where: str = "the fields") -> int:
@@ -97,10 +100,11 @@ def _one_episode(episode: Mapping[str, Any]) -> Parts:
         columns |= {path: column[:-1] for path, column in obs.items()}
     for path in FLAGS:
         flag = flags.get(path)
-        columns[path] = np.zeros(count, bool)
         if flag is not None and flag.ndim:
             columns[path] = flag_column(str(path[0]), flag)
-        elif flag is not None:  # one flag for the episode stands for its last step
+            continue
+        columns[path] = np.zeros(count, bool)
+        if flag is not None:  # one flag for the episode stands for its last step
             columns[path][-1:] = as_flags(str(path[0]), flag, ())
     if common_length(columns) == 0:
         raise ValueError("it has no steps; leave it out")

@@ -204,9 +204,9 @@ class Episodes(Saveable):
         chosen = chosen_rows(key, len(self))
         if isinstance(chosen, int):
             return self._episode(chosen)
-        positions, offsets = elements_of(self._offsets, chosen)
+        runs, offsets = elements_of(self._offsets, chosen)
         return Episodes(
-            _taken(self._columns, positions),
+            {path: runs.gather(column, offsets[-1]) for path, column in self._columns.items()},
             offsets,
             _taken(self._finals, chosen),
             self._known[chosen],

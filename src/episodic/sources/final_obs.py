@@ -17,10 +17,14 @@ from episodic.primitives.nest import Path
 _KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
-def mentions_final_obs(info: Any, rows: Index) -> bool:
-    """Whether `info` looks as a `same_step` environment's does when these rows end."""
-    infos = [info[row] for row in rows] if isinstance(info, list | tuple) else [info]
-    return any(isinstance(entry, Mapping) and key in entry for entry in infos for key in _KEYS)
+def require_absent(info: Any, rows: Index) -> None:
+    """Refuse an `info` that looks as a `same_step` environment's does when these rows end."""
+    for entry in [info[row] for row in rows] if isinstance(info, list) else [info]:
+        if entry is not None and isinstance(entry, Mapping) and any(map(entry.__contains__, _KEYS)):
+            raise ValueError(
+                "info holds a final observation, so this environment has already reset, which "
+                "contradicts autoreset='next_step'; use autoreset='same_step'"
+            )
 
 
 def final_observations(info: Any, rows: Index, lead: tuple[int, ...]) -> dict[Path, Any] | None:

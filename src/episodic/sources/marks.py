@@ -20,7 +20,8 @@ LOST = 6  # truncated, with an unknown final observation: the step has no `next_
 UNSTORED = 8  # not a step
 
 _ONE, _ENDS, _TRUNCATED = (constant(mark, np.uint8) for mark in (1, TERMINATED, TRUNCATED))
-_END_MARKS = np.array([[LOST, TERMINATED], [TRUNCATED, TERMINATED]], np.uint8)
+_IF_KNOWN: Array = np.array([TRUNCATED, TERMINATED], np.uint8)  # by whether it terminated
+_IF_UNKNOWN: Array = np.array([LOST, TERMINATED], np.uint8)
 _BOOL = np.dtype(bool)
 
 
@@ -40,9 +41,9 @@ def ends(marks: Array) -> Array:
 
 def end_marks(is_terminated: Array, known: Array | bool) -> Array:
     """The marks of episodes' last steps."""
-    row = int(known) if isinstance(known, bool) else known.astype(int)
-    found: Array = _END_MARKS[row, is_terminated.astype(int)]
-    return found
+    if isinstance(known, bool):
+        return (_IF_KNOWN if known else _IF_UNKNOWN).take(is_terminated)
+    return np.where(known, _IF_KNOWN.take(is_terminated), _IF_UNKNOWN.take(is_terminated))
 
 
 def all_plain(marks: Array) -> bool:

@@ -21,13 +21,10 @@ from episodic.primitives.arrays import (
     INT,
     Array,
     Index,
-    claim,
     constant,
     copy_rows,
     has_true,
     largest,
-    offsets_of,
-    put_rows,
     ranges,
     smallest,
 )
@@ -35,9 +32,8 @@ from episodic.primitives.checks import as_integers
 from episodic.primitives.memory import TooLargeError, describe_bytes, memory_size
 from episodic.primitives.nest import Path
 from episodic.primitives.process import fork_safe_lock
+from episodic.primitives.runs import Runs
 from episodic.primitives.state import Lanes, State
-from episodic.sources import marks
-from episodic.sources.assemble import Parts
 from episodic.sources.marks import LOST, PLAIN, TRUNCATED, UNSTORED
 from episodic.sources.schema import Spec
 from episodic.sources.store import Store, never_issued
@@ -68,7 +64,7 @@ class Ring(Store):
         self.num_lanes, self.share = num_lanes, share
         self.size = share + 2  # the rows that positions wrap around
         self.width = share + 3
-        self._size, self._num_lanes = constant(self.size), constant(num_lanes)
+        self._size, self._width, self._num_lanes = map(constant, (self.size, self.width, num_lanes))
         self._num_rows = constant(num_lanes * self.width, np.float64)
         self.bases = np.arange(num_lanes) * self.width
 
@@ -89,7 +85,7 @@ class Ring(Store):
         self._free, self._num_free = np.zeros(0, INT), 0  # a stack of slots
         for name, dtype in (_INDEX | _TABLE).items():
             setattr(self, name, np.zeros(0, dtype))
-        self._seek()
+        self.seek()
 
     # Memory
 
@@ -119,7 +115,7 @@ class Ring(Store):
             for name, dtype in _INDEX.items():
                 setattr(self, name, np.zeros(self.num_lanes * self.width, dtype))
             self.marks[:] = UNSTORED
-            self._seek()
+            self.seek()
         for path, column in nest.under(columns, "obs").items():
             if path not in self.finals:
                 self.finals[path] = np.zeros((len(self.start), *column.shape[1:]), column.dtype)
@@ -185,6 +181,21 @@ class Ring(Store):
             np.arange(self.num_lanes).repeat(counts), ranges(low - before, counts)
         )
 
+    def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
+        rows, bases = self.rows_at(slots, first), self.bases[self.lane[slots]]
+        fits = np.minimum(lengths, bases + self.size - rows)
+        over = (fits < lengths).nonzero()[0]  # these go on at the start of their lane
+        return Runs(
+            np.concatenate([rows, bases[over]]),
+            np.concatenate([targets, (targets + fits)[over]]),
+            np.concatenate([fits, (lengths - fits)[over]]),
+        )
+
+    def rows_after(self, rows: Index, steps: Index) -> Index:
+        offsets = (rows % self._width)[:, None]
+        after: Index = (offsets + steps) % self._size + (rows[:, None] - offsets)
+        return after
+
     def ids_of(self, rows: Index) -> Index:
         return self.ids[rows]
 
@@ -208,25 +219,6 @@ class Ring(Store):
             positions >= self.tails()[lanes]
         )
 
-    def stored_episodes(self, partial: bool) -> tuple[Index, Index, Index]:
-        """The slots, first positions and lengths of episodes, oldest first."""
-        first, stop = self.extent(np.arange(len(self.start)))
-        wanted = first < stop
-        if not partial:
-            wanted &= (first == self.start) & (self.end != PLAIN)
-        slots = np.flatnonzero(wanted)
-        slots = slots[self.serial[slots].argsort()]
-        return slots, first[slots], (stop - first)[slots]
-
-    def copy_out(self, partial: bool) -> Parts:
-        slots, first, lengths = self.stored_episodes(partial)
-        rows = self.rows_at(slots.repeat(lengths), ranges(first, lengths))
-        columns = {path: column.take(rows, 0) for path, column in self.columns.items()}
-        columns["terminated",] = marks.terminated(self.marks[rows])
-        after = (first + lengths)[:, None]
-        finals = {path: self.observations(path, slots, after)[:, 0] for path in self.finals}
-        return Parts(columns, offsets_of(lengths), finals, self.known[slots])
-
     # Steps
 
     def advance(self, stepping: Array | None = None) -> None:
@@ -241,22 +233,20 @@ class Ring(Store):
             self.marks[rows] = _MARK_IF_STEPPING.take(stepping)
             self._cursor += self._stride * stepping.astype(INT)
         self.version += 1
-        self._until_edge -= 1
-        if self._until_edge <= 0:
+        if self.version >= self._next_corner:
             self._turn_corner()
         self.marks[self.spare_rows] = self._all_unstored
 
     def advance_single(self) -> None:
         """`advance` for a ring of one lane: memoryviews take a fifth of the time of arrays."""
-        cursor, row_marks, ids, slots, current = self._items
+        cursor, row_marks, ids, slots, current = self.items
         row, head = cursor[0], cursor[3]
         row_marks[row], ids[row], slots[row] = PLAIN, head, current[0]
         cursor[0], cursor[1] = row + 1, row + 2
         cursor[2] = cursor[3] = head + 1
-        cursor[4] += 1
+        cursor[4] = head + 1 - self.share
         self.version += 1
-        self._until_edge -= 1
-        if self._until_edge <= 0:
+        if self.version >= self._next_corner:
             self._turn_corner()
         row_marks[cursor[1]] = UNSTORED
 
@@ -274,26 +264,26 @@ class Ring(Store):
             self.spare_rows[over] = self.bases[over] + 1
             offsets[over] = 0
             self._wrapped = True
-        self._until_edge = self.size - 1 - largest(offsets)
+        self._next_corner = self.version + self.size - 1 - largest(offsets)
 
-    def _seek(self) -> None:
+    def seek(self) -> None:
         """Work out the rest of the cursor from `heads`."""
         lanes = np.arange(self.num_lanes)
         self.rows[:] = self.lane_rows(lanes, self.heads)
         self.spare_rows[:] = self.rows + 1
         self.next_ids[:] = self.heads * self.num_lanes + lanes
         self._oldest[:] = self.heads - self.share
-        self._until_edge = 0
+        self._next_corner = 0  # no head can reach its lane's end before this version
         self._wrapped = largest(self.heads) >= self.size
         arrays = (self._cursor.ravel(), self.marks, self.ids, self.slots, self.current)
-        self._items = tuple(array.data for array in arrays)
+        self.items = tuple(array.data for array in arrays)
 
     # Episodes
 
     def open(self, lanes: SomeLanes) -> None:
         """Begin an episode at the observation in the head row."""
         heads = self.heads[lanes]
-        slots = self._new_slots(lanes)
+        slots = self.new_slots(lanes)
         self.start[slots] = self.floor[slots] = heads
         self.stop[slots], self.end[slots], self.known[slots] = _NEVER, PLAIN, True
         self.finals_before[slots] = self.lane_finals[lanes]
@@ -338,7 +328,8 @@ class Ring(Store):
             copy_rows(self.columns[path], rows, self.columns[path], rows + 1)
         self.open(lanes)
 
-    def _new_slots(self, lanes: SomeLanes) -> Any:
+    def new_slots(self, lanes: SomeLanes) -> Any:
+        """A slot, with its lane and its episode id, for a new episode in each of `lanes`."""
         count = 1 if isinstance(lanes, int) else len(lanes)
         if self._num_free < count:
             self._collect(count)
@@ -367,51 +358,6 @@ class Ring(Store):
             self.end[size:] = TRUNCATED
             free = np.append(free, np.arange(size, size + more))
         self._free, self._num_free = free[::-1].copy(), len(free)
-
-    def append(
-        self, lanes: Index, source: Store, columns: dict[Path, Array], finals: dict[Path, Array]
-    ) -> Index:
-        """Put each episode of `source` at the head of its idle lane [E], and return the ids."""
-        lengths = source.stop - source.start
-        starts = claim(self.heads, lanes, lengths)
-        finals_before = claim(self.lane_finals, lanes, (source.end != LOST).astype(INT))
-        self._seek()
-        self.version += 1
-
-        kept = np.flatnonzero(starts + lengths > self._oldest[lanes])
-        slots = self._new_slots(lanes[kept])
-        self.start[slots] = self.floor[slots] = starts[kept]
-        self.stop[slots] = (starts + lengths)[kept]
-        self.end[slots], self.known[slots] = source.end[kept], source.known[kept]
-        self.finals_before[slots] = finals_before[kept]
-        for path, table in self.finals.items():
-            table[slots] = finals[path][kept]
-
-        ids: Index = ranges(starts, lengths) * self.num_lanes + lanes.repeat(lengths)
-        first, stop = self.extent(slots)
-        counts = stop - first
-        steps: Any = (
-            ranges(source.stop[kept] - counts, counts) if counts.sum() < len(ids) else slice(None)
-        )
-        step_slots = slots.repeat(counts)
-        rows = self.rows_at(step_slots, ranges(first, counts))
-        self.marks[rows], self.ids[rows], self.slots[rows] = (
-            source.marks[steps],
-            ids[steps],
-            step_slots,
-        )
-        for path, column in self.columns.items():
-            put_rows(column, rows, columns[path][steps])
-        used = np.unique(lanes)
-        self.marks[self.lane_rows(used, self.heads[used] + [[0], [1]])] = UNSTORED
-        for path in self.finals:
-            copy_rows(
-                self.columns[path],
-                self.bases[used] + self.size,
-                self.columns[path],
-                self.bases[used],
-            )
-        return ids
 
     def clear(self) -> None:
         """Evict every step, and erase it so that no later save holds it."""
@@ -454,7 +400,7 @@ class Ring(Store):
         for name in _PER_LANE:
             getattr(self, name)[:] = state["lanes"][name]
         self.marks.reshape(self.num_lanes, -1)[:, largest(self.heads) + 2 :] = UNSTORED
-        self._seek()
+        self.seek()
 
 
 def _grown(table: Array, more: int) -> Array:

@@ -21,6 +21,7 @@ from episodic.primitives.arrays import INT, Array, Index, constant, largest, sma
 from episodic.primitives.checks import as_integers
 from episodic.primitives.nest import Path
 from episodic.primitives.process import fork_safe_lock
+from episodic.primitives.runs import Runs
 from episodic.sources import marks
 
 
@@ -96,6 +97,14 @@ class Store:
     def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
         """The distinct rows of each lane's positions `[low - before, high + after)`."""
         return np.arange(max(low.item() - before, 0), min(high.item() + after, len(self.marks)))
+
+    def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
+        """The runs that copy each episode's steps from position `first` on to `targets`."""
+        return Runs(first, targets, lengths)
+
+    def rows_after(self, rows: Index, steps: Index) -> Index:
+        """The rows [B, T] that lie `steps` [T] further along each row's lane."""
+        return rows[:, None] + steps
 
     def ids_of(self, rows: Index) -> Index:
         """It may return `rows` itself."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5i, h5l, h5o, h5s
+from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
 
 from episodic.formats.containers import heaps, inflate
 from episodic.formats.errors import blaming
@@ -21,12 +21,13 @@ from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
 
 _TUPLE_PLACE = re.compile(r"_index_(\d+)")
+_KEPT_OPEN = 20_000  # opening a dataset costs more than reading a small one, and holds 10 KB
 
 
 @contextlib.contextmanager
 def opened(path: os.PathLike[str]) -> Iterator[Hdf5]:
     try:
-        file = h5py.File(path, "r", rdcc_nbytes=0)
+        file = h5py.File(path, "r", rdcc_nslots=31)  # a small table for each open dataset
     except OSError as error:
         if "truncated file" in str(error):
             raise ValueError(
@@ -42,23 +43,49 @@ class Hdf5:
 
     def __init__(self, file: h5py.File, closing: contextlib.ExitStack) -> None:
         self.file, self._closing = file, closing
-        links: list[tuple[bytes, int, int]] = []
-        file.id.links.visit(lambda name, info: links.append((name, info.type, info.u)), info=True)
-        for name, kind, _ in links:  # before any is followed: a soft link may lead through one
-            if kind not in (h5l.TYPE_HARD, h5l.TYPE_SOFT):
-                raise _outside(text(name), "an external link")
-
         self.arrays: dict[Path, Stored] = {}
-        groups: set[int] = set()
-        for name, kind, address in links:
+        self._types: dict[bytes, tuple[np.dtype[Any], Any]] = {}
+        # Soft links are followed last, since one may lead through an external link.
+        for name in self._walk():
             with blaming(text(name)):
                 node = h5o.open(file.id, name)
-            if h5i.get_type(node) == h5i.DATASET:
-                self.arrays[path_of(text(name))] = Dataset(self, name, node)
-            elif kind == h5l.TYPE_SOFT or address in groups:
-                raise ValueError(f"{text(name)} is a second link to a group; store it once")
-            else:
-                groups.add(address)
+            if isinstance(node, h5g.GroupID):
+                raise _second_link(name)
+            self._note(path_of(text(name)), name, node)
+
+    def _walk(self) -> list[bytes]:
+        """Note every dataset that hard links lead to, and return the soft links."""
+        soft, groups = [], set()
+        pending: list[tuple[Any, bytes, Path]] = [(self.file.id, b"", ())]
+        while pending:
+            group, prefix, parent = pending.pop()
+            for key, kind, address in _links(group):
+                name, path = prefix + key, (*parent, _key_of(text(key)))
+                if kind == h5l.TYPE_SOFT:
+                    soft.append(name)
+                elif kind != h5l.TYPE_HARD:
+                    raise _outside(text(name), "an external link")
+                elif address in groups:
+                    raise _second_link(name)
+                elif isinstance(node := h5o.open(group, key), h5g.GroupID):
+                    groups.add(address)
+                    pending.append((node, name + b"/", path))
+                else:
+                    self._note(path, name, node)
+        return soft
+
+    def _note(self, path: Path, name: bytes, node: Any) -> None:
+        if isinstance(node, h5d.DatasetID):
+            self.arrays[path] = Dataset(self, name, node, len(self.arrays) < _KEPT_OPEN)
+
+    def types_of(self, node: Any) -> tuple[np.dtype[Any], Any]:
+        """The native dtype of a dataset or an attribute, and HDF5's name for it. Remembered,
+        as h5py takes 30 microseconds to work them out."""
+        key = node.get_type().encode()
+        if key not in self._types:
+            dtype = node.dtype.newbyteorder("=")
+            self._types[key] = dtype, h5t.py_create(dtype)
+        return self._types[key]
 
     @functools.cached_property
     def guarded(self) -> h5py.File:
@@ -78,28 +105,40 @@ class Hdf5:
 
     def attribute(self, name: str, key: str) -> Any:
         """One whole number or float on a group, or None."""
-        if not h5a.exists(self.file.id, key.encode(), obj_name=name.encode()):
+        try:
+            attribute = h5a.open(self.file.id, key.encode(), obj_name=name.encode())
+        except KeyError:
             return None
-        attribute = h5a.open(self.file.id, key.encode(), obj_name=name.encode())
-        if attribute.dtype.kind not in "iuf" or attribute.shape != ():
+        dtype, memory_type = self.types_of(attribute)
+        if dtype.kind not in "iuf" or attribute.get_storage_size() != dtype.itemsize:
             return None
-        value = np.zeros((), attribute.dtype)
-        attribute.read(value)
+        value = np.zeros((), dtype)
+        attribute.read(value, memory_type)
         return value.item()
 
 
+def _links(group: Any) -> list[tuple[bytes, int, int]]:
+    links: list[tuple[bytes, int, int]] = []
+    group.links.iterate(lambda key, info: links.append((key, info.type, info.u)), info=True)
+    return links
+
+
+def _second_link(name: bytes) -> ValueError:
+    return ValueError(f"{text(name)} is a second link to a group; store it once")
+
+
 class Dataset(Stored):
-    def __init__(self, file: Hdf5, link: bytes, node: Any) -> None:
+    def __init__(self, file: Hdf5, link: bytes, node: Any, keep_open: bool) -> None:
         self._file, self._link, self.name = file, link, text(link)
         settings = node.get_create_plist()
         if settings.get_external_count():
             raise _outside(self.name, "external storage")
         if settings.get_layout() == h5d.VIRTUAL:
             raise _outside(self.name, "a virtual dataset")
-        shape, dtype = node.shape, node.dtype
+        self._node, shape = node if keep_open else None, node.shape
         self.is_null = shape is None
-        self.shape, self.dtype = shape or (), dtype.newbyteorder("=")
-        self.vlen = h5py.check_vlen_dtype(dtype) if dtype.hasobject else None
+        self.shape, (self.dtype, self._memory_type) = shape or (), file.types_of(node)
+        self.vlen = h5py.check_vlen_dtype(node.dtype) if self.dtype.hasobject else None
         # A filtered chunk is unpacked whole, however little of it the dataset uses.
         self._chunk = settings.get_chunk() if settings.get_nfilters() else None
 
@@ -115,9 +154,9 @@ class Dataset(Stored):
             heaps.require_sound_type(dataset.id.get_type())
             out[...] = dataset[()]
             return
-        node = h5d.open(self._file.file.id, self._link)
+        node, self._node = self._node or h5d.open(self._file.file.id, self._link), None
         if not (self._chunk and out.nbytes >= inflate.WORTH_IT and inflate.read_into(node, out)):
-            node.read(h5s.ALL, h5s.ALL, out)
+            node.read(h5s.ALL, h5s.ALL, out, self._memory_type)
 
     def last_row(self) -> Array:
         if self.nbytes < 1 << 16 or self.dtype.hasobject:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, along_rows
+from episodic.primitives.arrays import Array, Index, along_rows, copy_rows, singly
 from episodic.primitives.checks import checked_names, real_number, whole_number
 from episodic.primitives.nest import Path
 from episodic.sampling.eligibility import Eligibility
@@ -113,15 +113,15 @@ class _TransitionReader:
 
     def _read_next_obs(self, last: Index, last_marks: Array, batch: FlatBatch) -> None:
         """The next row, except at the ends of episodes."""
-        ends = marks.ends(last_marks).nonzero()[0]
-        slots = self.store.slots[last[ends]]
+        store = self.store
+        ends = [(at, store.slots[last[at]]) for at in singly(marks.ends(last_marks).nonzero()[0])]
         for key, path, shifted in self.following:
             # "clip" is for a dataset's very last step, which is an end.
-            values = (shifted if len(shifted) else self.store.columns[path]).take(
-                last, 0, mode="clip"
+            batch[key] = values = (shifted if len(shifted) else store.columns[path]).take(
+                last, 0, None, "clip"
             )
-            values[ends] = self.store.finals[path].take(slots, 0)
-            batch[key] = values
+            for at, slots in ends:
+                copy_rows(values, at, store.finals[path], slots)
 
     def _read_stacks(self, rows: Index, last: Index, batch: FlatBatch) -> None:
         """Both stacks of a leaf come from one allocation: with two, the allocator hands the

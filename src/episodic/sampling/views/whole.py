@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
+
+import numpy as np
 
 from episodic.primitives.arrays import Index
 from episodic.primitives.checks import checked_names
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
-from episodic.sampling.views.base import FlatBatch, Reader, View
-from episodic.sampling.views.windows import read_windows
-from episodic.sources.marks import LOST
+from episodic.sampling.views.base import FlatBatch, Pick, Reader, View
+from episodic.sources.marks import FLAGS, LOST
 from episodic.sources.store import Store
 
 
@@ -36,15 +38,42 @@ class WholeEpisodes(View):
         return ["mask", "length"]
 
     def reader(self, store: Store) -> Reader:
-        picks, reads_next = base.picks(store, self.fields), self.eligibility(store).reads_next
+        return functools.partial(
+            _read, store, base.picks(store, self.fields), self.eligibility(store).reads_next
+        )
 
-        def read(rows: Index) -> FlatBatch:
-            slots, first = store.place(rows)
-            lengths = store.stop[slots] - first
-            if reads_next:
-                lengths -= store.end[slots] == LOST
-            batch = read_windows(store, picks, rows, lengths.max(initial=0), 0, "zero", reads_next)
-            batch["length"] = lengths
-            return batch
 
-        return read
+def _read(store: Store, picks: list[Pick], reads_next: bool, rows: Index) -> FlatBatch:
+    slots, first = store.place(rows)
+    lengths = store.stop[slots] - first
+    if reads_next:
+        lengths -= store.end[slots] == LOST
+    timesteps = np.arange(lengths.max(initial=0))
+    mask = timesteps < lengths[:, None]
+    targets = np.arange(len(rows)) * len(timesteps)
+    runs = store.runs(slots, first, lengths, targets)
+    step_marks = runs.gather(store.marks, mask.size).reshape(mask.shape)
+
+    batch: FlatBatch = {"mask": mask, "length": lengths}
+    for key, kind, path, _ in picks:
+        if kind == "flag":
+            batch[key] = FLAGS[path](step_marks)
+        elif kind == "timestep":
+            batch[key] = timesteps * mask
+        elif kind == "step_id":
+            batch[key] = np.where(
+                mask, store.ids_of(rows)[:, None] + timesteps * store.num_lanes, -1
+            )
+        else:
+            column = store.columns[path]
+            if kind == "column":
+                values = runs.gather(column, mask.size)
+            else:
+                values = store.runs(slots, first + 1, lengths - 1, targets).gather(
+                    column, mask.size
+                )
+                values[targets + lengths - 1] = store.observations(
+                    path, slots, (first + lengths)[:, None]
+                )[:, 0]
+            batch[key] = values.reshape(mask.shape + column.shape[1:])
+    return batch

@@ -1,0 +1,148 @@
+"""Reading windows: each as one run of rows, and then the few that need more care."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from episodic.primitives.arrays import Array, Index, constant, erase, row_bytes
+from episodic.sampling.views.base import FlatBatch, Pick
+from episodic.sources import marks
+from episodic.sources.marks import FLAGS, LOST, UNSTORED
+from episodic.sources.store import Store
+
+_WIDE = 4096  # bytes in a row, from which copying row by row is as fast
+
+
+class _Sliding:
+    """A column seen as overlapping items of `length` rows, so that a window is one `memcpy`."""
+
+    def __init__(self, column: Array, length: int, shift: int = 0) -> None:
+        step, self.column, self.length = row_bytes(column), column[shift:], length
+        count = len(self.column) - length + 1
+        self.items: Array = np.ndarray((count,), f"V{step * length}", self.column, 0, (step,))
+        self.dtype = np.dtype((column.dtype, (length, *column.shape[1:])))
+
+    def read(self, starts: Index, wraps: tuple[Index, Index] | None) -> Array:
+        """`wraps` is the windows [K] that go round the ring's end, and their rows [K, T]."""
+        items = self.items[starts]
+        if wraps is not None:
+            values = self.column.take(wraps[1][:, : self.length], 0)
+            items[wraps[0]] = np.frombuffer(values, items.dtype)
+        return np.frombuffer(items, self.dtype)
+
+
+class WindowReader:
+    def __init__(
+        self,
+        store: Store,
+        picks: list[Pick],
+        length: int,
+        before: int,
+        pad: str | None,
+        reads_next: bool,
+    ) -> None:
+        self.store, self.picks, self.length = store, picks, length
+        self.before, self.pad, self.reads_next = before, pad, reads_next
+        self.steps = np.arange(-before, length + 1 - before)
+        self.last_start = constant(len(store.marks) - length - reads_next)
+        widths = [
+            row_bytes(store.columns[pick.path]) for pick in picks if pick.path in store.columns
+        ]
+        self.slides = (
+            self.last_start >= 0
+            and length < 2**31 // _WIDE
+            and all(0 < width < _WIDE for width in widths)
+        )
+        if not self.slides:
+            return
+        self.marks = _Sliding(store.marks, length)
+        self.columns = [
+            (key, _Sliding(store.columns[path], size or length, shift=kind == "next_obs"))
+            for key, kind, path, size in picks
+            if kind in ("column", "next_obs")
+        ]
+        self.flags = [(key, FLAGS[path], size) for key, kind, path, size in picks if kind == "flag"]
+        self.counters = [pick for pick in picks if pick.kind in ("timestep", "step_id")]
+        self.plain = not (before or pad or reads_next)  # then a window can at most wrap
+
+    def __call__(self, rows: Index) -> FlatBatch:
+        if not self.slides or not len(rows):
+            return self._row_by_row(rows)
+        store, wraps, special = self.store, None, None
+        if self.plain:
+            starts = np.minimum(rows, self.last_start) if store.live else rows
+            window_marks = self.marks.read(starts, None)
+            if store.live and UNSTORED in window_marks.tobytes():  # the mirror row
+                which = (window_marks == UNSTORED).ravel().nonzero()[0] // self.length
+                wraps = which, store.rows_after(rows[which], self.steps[:-1])
+                window_marks[which] = store.marks[wraps[1]]
+        else:
+            starts, window_marks, special = self._sort_out(rows)
+            if 2 * len(special) > len(rows):
+                return self._row_by_row(rows)
+
+        batch: FlatBatch = {}
+        for key, column in self.columns:
+            batch[key] = column.read(starts, wraps)
+        no_flags = marks.all_plain(window_marks)
+        for key, flag, size in self.flags:
+            part = window_marks if size is None else window_marks[:, :size]
+            batch[key] = np.zeros(part.shape, bool) if no_flags else flag(part)
+        for key, kind, _, size in self.counters:
+            steps = self.steps[: size or self.length]
+            if kind == "timestep":
+                batch[key] = store.timesteps(rows)[:, None] + steps
+            else:
+                batch[key] = store.ids_of(rows)[:, None] + steps * store.num_lanes
+        if self.pad:
+            batch["mask"] = np.ones(window_marks.shape, bool)
+        if special is not None and len(special):
+            for key, values in self._row_by_row(rows[special]).items():
+                batch[key][special] = values
+        return batch
+
+    def _sort_out(self, rows: Index) -> tuple[Index, Array, Index]:
+        """The first rows, the marks, and the windows that are not simply the rows from there on."""
+        wanted = rows - self.before
+        starts = np.minimum(np.maximum(wanted, 0), self.last_start)
+        window_marks = self.marks.read(starts, None)
+        broken = marks.ends(window_marks)
+        if not self.reads_next:  # then the last row may be the episode's last
+            broken[:, -1] = window_marks[:, -1] == UNSTORED
+        special = starts != wanted
+        special[broken.ravel().nonzero()[0] // self.length] = True
+        return starts, window_marks, special.nonzero()[0]
+
+    def _row_by_row(self, rows: Index) -> FlatBatch:
+        """Any windows. This defines what a window holds."""
+        store = self.store
+        slots, anchors = store.place(rows)
+        start, stop = store.start[slots][:, None], store.stop[slots][:, None]
+        if self.reads_next:
+            stop = stop - (store.end[slots] == LOST)[:, None]
+        reach = anchors[:, None] + self.steps
+        positions = np.minimum(np.maximum(reach[:, :-1], start), stop - 1)
+        step_rows = store.rows_at(slots[:, None], positions)
+        step_marks, padding = store.marks[step_rows], positions != reach[:, :-1]
+
+        batch: FlatBatch = {"mask": ~padding} if self.pad else {}
+        for key, kind, path, size in self.picks:
+            part = np.s_[:, :size]
+            outside = padding[part]
+            if size == self.length + 1:
+                inside = np.minimum(np.maximum(reach, start), stop)
+                values, outside = store.observations(path, slots, inside), inside != reach
+            elif kind == "column":
+                values = store.columns[path].take(step_rows[part], 0)
+            elif kind == "flag":
+                values = FLAGS[path](step_marks[part])
+            elif kind == "next_obs":
+                values = store.observations(path, slots, positions[part] + 1)
+            elif kind == "timestep":
+                values = positions[part] - start
+            else:
+                values = np.where(outside, -1, store.ids_of(step_rows[part]))
+            if self.pad == "zero" and kind != "step_id":
+                erase(values, outside)
+            batch[key] = values
+        return batch
