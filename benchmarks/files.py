@@ -115,6 +115,16 @@ def minari_alone(path):
     return list(minari.MinariDataset(path / "data").iterate_episodes())
 
 
+def bare_reads(path):
+    """Just opening and reading the four arrays of each episode, by h5py's quickest calls."""
+    room, kind = np.empty(10**5), h5py.h5t.NATIVE_FLOAT
+    with h5py.File(path / "data" / "main_data.hdf5", rdcc_nslots=31) as file:
+        for name in file.id:
+            for key in (b"observations", b"actions", b"rewards", b"terminations"):
+                array = h5py.h5d.open(file.id, name + b"/" + key)
+                array.read(h5py.h5s.ALL, h5py.h5s.ALL, room[: np.prod(array.shape)], kind)
+
+
 def ogbench_alone(path):
     arrays = dict(np.load(path))
     return {key: values[~arrays["terminals"]] for key, values in arrays.items()}
@@ -182,6 +192,8 @@ def two_gigabytes(folder):
 
 
 def python(code, *arguments):
+    """A new process, with compiled modules cached as they are after any install."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     return partial(
         subprocess.run, [sys.executable, "-c", code, *arguments], check=True, capture_output=True
     )
@@ -222,7 +234,9 @@ def jobs():
         job = reading("a gzip D4RL file", write_d4rl, flat, "h5py alone", h5py_alone)
         job.memory = True
         yield job
-        yield reading("Minari", write_minari, folder / "walk-v0", "minari", minari_alone, 2)
+        job = reading("Minari", write_minari, folder / "walk-v0", "minari", minari_alone, 2)
+        job.floors = {"unchecked reads": lambda: partial(bare_reads, folder / "walk-v0")}
+        yield job
         yield reading("robomimic", write_robomimic, folder / "demos.hdf5", "h5py alone", h5py_alone)
         yield reading("OGBench", write_ogbench, folder / "goals.npz", "np.load", ogbench_alone)
         yield reading(

@@ -51,14 +51,17 @@ def bare_gather(load, batch, length=1, next_obs=True):
     wanted = list(columns.values())
     if next_obs:
         wanted += [column[1:] for name, column in columns.items() if name.startswith("obs")]
-    count = load.steps // length - 1
-    wanted = [column[: count * length].reshape(count, -1) for column in wanted]
+    count = load.steps - length
+    if length > 1:  # overlapping items, so that each window is one copy
+        wanted = [
+            np.ndarray(count, f"V{c.strides[0] * length}", c, 0, c.strides[:1]) for c in wanted
+        ]
     draws = np.random.default_rng(0).integers(0, count, (max(8, 2**20 // batch // length), batch))
     upcoming = itertools.cycle(list(draws[:20000]))
 
     def gather():
         rows = next(upcoming)
-        return [column.take(rows, 0) for column in wanted]
+        return [column[rows] if column.ndim == 1 else column.take(rows, 0) for column in wanted]
 
     return gather
 

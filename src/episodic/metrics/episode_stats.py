@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -68,13 +69,13 @@ class EpisodeStats(Saveable):
         capacity = None if self.episodes_per_env else self.window
         self._recent = [Recent(capacity) for _ in range(count)]
         self._running, self._totals = np.zeros((count, width)), np.zeros(count)
-        # Single steps wait in a rollout, as summing 256 of them costs little more than one.
-        length = max(16, min(1024, 16384 // width))
+        # Single steps wait in a rollout, as summing hundreds of them costs little more than one.
+        length = max(16, min(256, 65536 // width))
         self._waiting, self._waiting_ends = (
             np.ones((count, length, width)),
             np.zeros((length, width), bool),
         )
-        self._rewards = self._waiting[0] if self._autoreset.lead else self._waiting[0, :, 0]
+        self._reward_rows = list(self._waiting[0])
         self._num_waiting = 0
 
     @property
@@ -109,39 +110,49 @@ class EpisodeStats(Saveable):
     ) -> None:
         """Take one step [E], a rollout [T, E], or an `Episodes` alone; with no `num_envs`, there
         is no axis E. Extra signals have the reward's shape, and are summed for each episode."""
-        with self._lock:
-            if self._steady and envs is None and not signals and self._is_plain(reward):
-                self._stage(reward, terminated, truncated, [])
+        self._lock.acquire()  # `with` would add a tenth to the time
+        try:
+            if self._steady and envs is None and not signals and self._take_plain(reward):
+                self._stage(terminated, truncated)
             elif isinstance(reward, Episodes):
                 self._update_episodes(reward, signals)
             else:
                 self._update_steps(reward, terminated, truncated, envs, signals)
+        finally:
+            self._lock.release()
 
-    def _is_plain(self, reward: Any) -> bool:
-        """Whether it is one step's finite floats, which need no closer look."""
-        lead = self._autoreset.lead
+    def _take_plain(self, reward: Any) -> bool:
+        """Put one step's finite floats in the next waiting row. False: look more closely."""
+        row, lead = self._reward_rows[self._num_waiting], self._autoreset.lead
         if not lead:
-            return type(reward) in _NUMBERS and -np.inf < reward < np.inf
-        is_step = type(reward) is np.ndarray and reward.shape == lead and reward.dtype.kind == "f"
-        return is_step and not has_false(np.isfinite(reward))
+            row[0] = number = reward if type(reward) in _NUMBERS else math.nan
+            return math.isfinite(number)
+        if type(reward) is not np.ndarray or reward.shape != lead or reward.dtype.kind != "f":
+            return False
+        row[...] = reward
+        return math.isfinite(row.dot(row))
 
-    def _stage(self, reward: Any, terminated: Any, truncated: Any, extras: list[Array]) -> None:
-        """Let one step of every environment wait. Its reward and extras are already checked."""
-        autoreset, row, resets = self._autoreset, self._num_waiting, None
-        if autoreset.pending or not autoreset.no_ends(terminated, truncated):
+    def _stage(self, terminated: Any, truncated: Any) -> None:
+        """Commit the next waiting row, whose values are in place."""
+        autoreset, row = self._autoreset, self._num_waiting
+        if not autoreset.no_ends(terminated, truncated):
             ended = _ended(terminated, truncated, autoreset.lead).ravel()
             resets = autoreset.reset_rows(_ALL, ended)
-            autoreset.advance(_ALL, ended)
+            if resets is not None:
+                self._erase(row, resets)
             self._waiting_ends[row] = ended
-        self._rewards[row] = reward
-        if extras:
-            self._waiting[2:, row] = extras
-        if resets is not None:
-            for env in singly(resets.nonzero()[0]):
-                self._waiting[:, row, env] = 0
+            autoreset.advance(_ALL, ended)
+        elif autoreset.pending:
+            self._erase(row, autoreset.resetting)
+            autoreset.restart(_ALL)
         self._num_waiting = row + 1
-        if row + 1 == len(self._waiting_ends):
+        if row + 1 == len(self._reward_rows):
             self._sum_waiting()
+
+    def _erase(self, row: int, resets: Array) -> None:
+        """Reset rows are no steps, so they add nothing, not even to the length."""
+        for env in singly(resets.nonzero()[0]):
+            self._waiting[:, row, env] = 0
 
     def _update_steps(
         self, reward: Any, terminated: Any, truncated: Any, envs: Any, signals: dict[str, Any]
@@ -167,7 +178,10 @@ class EpisodeStats(Saveable):
 
         self._settle(signals)
         if shape == lead and envs is None:
-            self._stage(values[0].reshape(lead), terminated, truncated, [v[0] for v in values[1:]])
+            self._waiting[0, self._num_waiting] = values[0][0]
+            for signal, value in enumerate(values[1:], len(_OWN)):
+                self._waiting[signal, self._num_waiting] = value[0]
+            self._stage(terminated, truncated)
         elif len(ended):
             block = np.zeros((len(self._running), len(ended), len(self._counted)))
             block_ends = np.zeros(block.shape[1:], bool)

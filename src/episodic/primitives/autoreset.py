@@ -77,15 +77,13 @@ class Autoreset:
         resets = self.resetting[lanes]
         if ended.ndim == 2:
             resets = resets[None] if len(ended) == 1 else np.concatenate([resets[None], ended])[:-1]
-        if not has_true(resets):
-            return None
         if has_true(resets & ended):
             env = np.arange(len(self.resetting))[lanes][(resets & ended).nonzero()[-1][0]]
             raise ValueError(
                 f"terminated or truncated is set on the row after environment {env} ended, which "
                 "under autoreset='next_step' is a reset; is the mode 'same_step' or 'disabled'?"
             )
-        return resets.copy()
+        return resets.copy() if has_true(resets) else None
 
     def advance(self, lanes: Index | slice, ended: Array) -> None:
         """Take note of the latest row [K]."""

@@ -43,6 +43,8 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def as_integers(name: str, value: Any) -> Index:
+    if type(value) is np.ndarray and value.dtype is INT:
+        return value
     array = as_array(name, value)
     if array.dtype == INT:
         return array

@@ -41,6 +41,8 @@ class SumTree:
         self._downward = [families for families, _ in reversed(self._upward)]
         self._prefix, self._ones = np.tri(_FAN, dtype=WEIGHT), np.ones(_FAN)
         self._fan, self._num_top = constant(_FAN), constant(top, _DOUBLE)
+        self._top_ones = _aligned_zeros(top)
+        self._top_ones += 1
         self._touched: list[Index] = []
         self._backlog = 0
         self._total = 0.0
@@ -75,22 +77,21 @@ class SumTree:
                 parents[nodes] = (
                     families.take(nodes, 0).astype(_DOUBLE).dot(self._ones).astype(WEIGHT)
                 )
-        self._total = float(np.add.reduce(self._top))
+        self._total = float(self._top.dot(self._top_ones))
         self._touched, self._backlog = [], 0
 
     def draw(self, rng: np.random.Generator, size: int) -> tuple[Index, Array]:
-        """Leaves in proportion to their weights, and those weights. The total must be above zero.
+        """Leaves in proportion to their weights, and those weights. `total()` must be above zero.
 
         Each level gets random numbers of its own: what is left of one number after subtracting a
         huge sibling has no digits to choose among tiny children.
         """
         nodes = self._draw_top(rng, size)
         shares = rng.random((len(self._downward), size), WEIGHT)
-        for level, families in enumerate(self._downward):
+        for families, share in zip(self._downward, shares):
             sums: Array = self._prefix.dot(families.take(nodes, 0).T)  # prefix sums, as a product
-            passed = sums[:-1] <= shares[level] * sums[-1]
             nodes = nodes * self._fan
-            nodes += np.add.reduce(passed.view(_BYTE), 0, _BYTE).astype(INT)
+            nodes += _first_above(sums, share * sums[-1])
         weights = self.leaves[nodes]
         if smallest(weights) == 0:  # a matrix product need not round equal prefixes alike
             return self.draw(rng, size)
@@ -109,13 +110,22 @@ class SumTree:
         spots *= self._num_top
         nodes = spots.astype(INT)
         spots -= nodes  # the fraction is a second random number
-        spots *= constant(ceiling, _DOUBLE)
+        spots *= ceiling
         nodes = nodes[(spots < top[nodes]).nonzero()[0][:size]]
         return (
             nodes
             if len(nodes) == size
             else np.append(nodes, self._draw_top(rng, size - len(nodes)))
         )
+
+
+def _first_above(sums: Array, thresholds: Array) -> Index:
+    """In each rising column. Counting has more overhead than searching, but no branches."""
+    if len(thresholds) <= 64:
+        found: Index = (sums > thresholds).argmax(0)
+    else:
+        found = np.add.reduce((sums[:-1] <= thresholds).view(_BYTE), 0, _BYTE).astype(INT)
+    return found
 
 
 def _aligned_zeros(size: int) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, has_false, largest, smallest
-from episodic.primitives.checks import as_array, as_integers, real_number
+from episodic.primitives.checks import as_array, as_integers, conform, real_number
 from episodic.primitives.state import Lanes, State
 from episodic.primitives.sum_tree import HEAVIEST, LIGHTEST, WEIGHT, SumTree
 from episodic.sampling.eligibility import Eligibility
@@ -42,6 +42,8 @@ class Prioritized(Settings):
     def __post_init__(self) -> None:
         for name in ("alpha", "beta", "epsilon"):
             self._settle(name, real_number)
+        if self.alpha * math.log1p(self.epsilon) > math.log(HEAVIEST):
+            raise ValueError(f"(1 + epsilon) ** alpha must not pass {HEAVIEST:g}")
 
 
 class Priorities:
@@ -115,14 +117,11 @@ class Priorities:
         """Move masses into the tree or out of it."""
         arrivals = rows[eligible & ~self._eligible[rows]] if self.settings.fresh_first else None
         self._eligible[rows] = eligible
-        self._set_masses(rows, self._parked[rows] + self._tree.leaves[rows], eligible)
+        mass = self._parked[rows] + self._tree.leaves[rows]
+        self._tree.leaves[rows] = in_tree = mass * eligible
+        self._parked[rows] = mass - in_tree
         if arrivals is not None:
             self._fresh.push(np.sort(self.store.ids_of(arrivals)), self._servable)
-
-    def _set_masses(self, rows: Index, mass: Array, eligible: Array) -> None:
-        in_tree = mass * eligible
-        _set_largest(self._tree.leaves, rows, in_tree)
-        _set_largest(self._parked, rows, mass - in_tree)
 
     def _servable(self, ids: Index) -> tuple[Index, Array]:
         rows, stored = self.store.find(ids)
@@ -156,7 +155,7 @@ class Priorities:
     def update(self, step_ids: Any, priorities: Any) -> int:
         ids = as_integers("ids", step_ids)
         values, top = _checked_priorities(priorities, ids.shape)
-        if self._mass_of(top) > HEAVIEST:
+        if top > self._top_priority and self._mass_of(top) > HEAVIEST:
             raise ValueError(
                 f"the priority {top:g} is too large: its power alpha must not pass {HEAVIEST:g}"
             )
@@ -174,10 +173,12 @@ class Priorities:
         exact = shifted**self._alpha
         if self._may_be_tiny:
             exact = np.maximum(exact, LIGHTEST) * (shifted > 0)
-        if just_drawn:
-            _set_largest(self._tree.leaves, rows, exact.astype(WEIGHT))
-        else:
-            self._set_masses(rows, exact.astype(WEIGHT), self._eligible[rows])
+        mass = exact.astype(WEIGHT)
+        if not just_drawn:  # then some may not be eligible
+            parked = mass * ~self._eligible[rows]
+            _set_largest(self._parked, rows, parked)
+            mass -= parked
+        _set_largest(self._tree.leaves, rows, mass)
         self._tree.touch(rows)
         if top > self._top_priority:
             self._top_priority = top
@@ -211,8 +212,7 @@ class Priorities:
 def _set_largest(array: Array, rows: Index, values: Array) -> None:
     """`array[rows] = values`, where the largest value wins a row that is listed twice."""
     array[rows] = values
-    if array[rows].tobytes() != values.tobytes():
-        np.maximum.at(array, rows, values)
+    np.maximum.at(array, rows, values)
 
 
 def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
@@ -224,9 +224,9 @@ def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> tuple[Array,
         raise ValueError(
             f"priorities has shape {values.shape}, but ids has {shape}; give one for each id"
         )
-    if values.dtype.kind not in "biuf" and not np.can_cast(values.dtype, _DOUBLE):
-        raise ValueError(f"priorities must be real numbers, not {values.dtype}")
-    values = values.astype(_DOUBLE, copy=False).ravel()
+    if values.dtype is not _DOUBLE:
+        values = conform("priorities", values, _DOUBLE, values.shape)
+    values = values.ravel()
     top = largest(values) if len(values) else 0.0
     if not top < math.inf or (len(values) and smallest(values) < 0):
         bad = values[~(np.isfinite(values) & (values >= 0))][0]
@@ -239,12 +239,12 @@ def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> tuple[Array,
 def _importance(mass: Array, shape: tuple[int, ...], beta: float, some_fresh: bool) -> Array:
     """Weights from masses, batch by batch. A fresh step has infinite mass here, and weight 1."""
     if len(shape) == 1:
-        least = constant(smallest(mass), WEIGHT)
+        least = mass[mass.argmin(), ...]
     else:
         least = mass.reshape(-1, shape[-1]).min(1).repeat(shape[-1])
     if some_fresh:
         ratios: Array = np.divide(least, mass, out=np.ones_like(mass), where=mass < np.inf)
     else:
         ratios = least / mass
-    ratios **= constant(beta, WEIGHT)
+    ratios **= beta
     return ratios

@@ -15,7 +15,7 @@ import numpy as np
 from episodic.primitives.arrays import INT, Array, Index, constant, smallest
 from episodic.primitives.checks import as_weights
 from episodic.sampling.eligibility import Eligibility
-from episodic.sources.marks import UNSTORED
+from episodic.sources.marks import LOST, UNSTORED
 from episodic.sources.store import Store
 
 
@@ -118,6 +118,22 @@ class ByLength(Selection):
 
 
 class Uniform(Selection):
+    def __init__(self, store: Store, rule: Eligibility) -> None:
+        super().__init__(store, rule)
+        self._any_row = (
+            rule.by_marks
+            and not store.live
+            and len(store) > 0
+            and not (rule.reads_next and LOST in store.end)
+        )
+
+    def draw(self, rng: np.random.Generator, size: int) -> Index:
+        return (
+            self.store.random_rows(rng.random(size))
+            if self._any_row
+            else Selection.draw(self, rng, size)
+        )
+
     def weights(self, slots: Index, count: Index) -> Array:
         return count
 

@@ -139,11 +139,12 @@ class Buffer(Saveable):
         `envs` is distinct integers with one row each, or a mask with the whole batch. `info` is
         read only in `same_step` mode, for the final observations.
         """
-        with self._lock:
-            ring, feed = self.store, self._feed
-            writers = feed.steady
+        ring, feed = self.store, self._feed
+        self._lock.acquire()  # `with` would add a tenth to the time
+        try:
+            write = feed.steady
             if (
-                writers is None
+                write is None
                 or envs is not None
                 or not self._autoreset.no_ends(terminated, truncated)
             ):
@@ -151,13 +152,15 @@ class Buffer(Saveable):
                 return
             # Nearly every add is this one: all environments step, and no episode begins or ends.
             if ring.num_lanes == 1:
-                row = ring.items[0][0]
-                writers.write(row, row + 1, action, next_obs, reward, extras)
-                ring.advance_single()
+                row = ring.cursor_items[0]
+                write(row, row + 1, action, next_obs, reward, extras)
+                ring.advance_single(row)
             else:
-                writers.write(ring.rows, ring.spare_rows, action, next_obs, reward, extras)
+                write(ring.rows, ring.spare_rows, action, next_obs, reward, extras)
                 ring.advance()
             feed.last = None
+        finally:
+            self._lock.release()
 
     @property
     def last_ids(self) -> Index:

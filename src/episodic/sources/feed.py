@@ -14,7 +14,7 @@ from episodic.primitives.nest import Nest, Path
 from episodic.sources import final_obs, marks, schema
 from episodic.sources.ring import Ring
 from episodic.sources.schema import Spec
-from episodic.sources.writers import StepWriters
+from episodic.sources.writers import StepWriter, StepWriters
 
 _ALL = slice(None)
 
@@ -25,7 +25,7 @@ class Feed:
     def __init__(self, ring: Ring, autoreset: Autoreset, specs: dict[Path, Spec]) -> None:
         self.ring, self.autoreset, self.specs = ring, autoreset, specs
         self.settled = False  # whether a step has fixed the fields
-        self.steady: StepWriters | None = None  # set while every environment is in mid-episode
+        self.steady: StepWriter | None = None  # set while every environment is in mid-episode
         # The latest add: None if every environment stepped, else its ids, or its lanes and mask.
         self.last: Array | tuple[Index, Array] | None = np.full(ring.num_lanes, -1)
         self._lanes = np.arange(ring.num_lanes)
@@ -180,7 +180,7 @@ class Feed:
         """Work out which checks the next add can skip."""
         all_running = not has_false(self.ring.running)
         self.steady = (
-            self._writers_for(self.autoreset.lead) if all_running and self.settled else None
+            self._writers_for(self.autoreset.lead).write if all_running and self.settled else None
         )
         if idleness:
             self._none_idle = all_running or not has_false(

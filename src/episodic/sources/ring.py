@@ -169,6 +169,9 @@ class Ring(Store):
         return rows
 
     def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
+        if self.num_lanes == 1:
+            first = low.item() - before
+            return np.arange(first, min(high.item() + after, first + self.size)) % self._size
         counts = high - low
         most = largest(counts)
         if most == smallest(counts) and most + before + after <= self.size:
@@ -237,16 +240,18 @@ class Ring(Store):
             self._turn_corner()
         self.marks[self.spare_rows] = self._all_unstored
 
-    def advance_single(self) -> None:
-        """`advance` for a ring of one lane: memoryviews take a fifth of the time of arrays."""
-        cursor, row_marks, ids, slots, current = self.items
-        row, head = cursor[0], cursor[3]
-        row_marks[row], ids[row], slots[row] = PLAIN, head, current[0]
-        cursor[0], cursor[1] = row + 1, row + 2
+    def advance_single(self, row: int) -> None:
+        """`advance` for one lane at this head row: memoryviews take a fifth of arrays' time."""
+        cursor, row_marks, ids, slots, current = self._items
+        ids[row] = head = cursor[3]
+        row_marks[row] = PLAIN
+        slots[row] = current[0]
+        cursor[0] = row + 1
+        cursor[1] = row + 2
         cursor[2] = cursor[3] = head + 1
-        cursor[4] = head + 1 - self.share
-        self.version += 1
-        if self.version >= self._next_corner:
+        cursor[4] += 1
+        self.version = version = self.version + 1
+        if version >= self._next_corner:
             self._turn_corner()
         row_marks[cursor[1]] = UNSTORED
 
@@ -276,7 +281,8 @@ class Ring(Store):
         self._next_corner = 0  # no head can reach its lane's end before this version
         self._wrapped = largest(self.heads) >= self.size
         arrays = (self._cursor.ravel(), self.marks, self.ids, self.slots, self.current)
-        self.items = tuple(array.data for array in arrays)
+        self._items = tuple(array.data for array in arrays)
+        self.cursor_items = self._items[0]  # the first is the first lane's head row
 
     # Episodes
 

@@ -17,11 +17,12 @@ from episodic.primitives.nest import Nest, Path
 from episodic.sources.schema import OWN, conformed
 
 Writer: TypeAlias = Callable[[Any, Any], None]  # (one row as an int, or rows; the value)
+StepWriter: TypeAlias = Callable[[Any, Any, Nest, Nest, Any, dict[str, Nest]], None]
 
 
 class StepWriters(NamedTuple):
     obs: Writer
-    write: Callable[[Any, Any, Nest, Nest, Any, dict[str, Nest]], None]
+    write: StepWriter
 
     @classmethod
     def of(cls, columns: dict[Path, Array], lead: tuple[int, ...]) -> StepWriters:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, along_rows, copy_rows, singly
+from episodic.primitives.arrays import Array, Index, copy_rows, singly
 from episodic.primitives.checks import checked_names, real_number, whole_number
 from episodic.primitives.nest import Path
 from episodic.sampling.eligibility import Eligibility
@@ -76,7 +76,8 @@ class _TransitionReader:
                     self.stacked.setdefault(path, {})[int(kind == "next_obs")] = key
             picks = [pick for pick in picks if pick.path not in self.stacked]
             self.frames = np.arange(1 - view.stack, 1) + np.arange(2)[:, None, None]
-            self.lookback = np.arange(1 - view.stack, view.n_step)[:, None]
+            every_step = np.arange(1 - view.stack, view.n_step)[None, None]
+            self.reach = self.frames if view.n_step == 1 else every_step  # whose marks matter
 
         self.columns = [
             (key, store.columns[path]) for key, kind, path, _ in picks if kind == "column"
@@ -127,26 +128,25 @@ class _TransitionReader:
         """Both stacks of a leaf come from one allocation: with two, the allocator hands the
         memory back after every batch, and the page faults cost more than the copy."""
         store = self.store
-        plain = marks.all_plain(store.marks.take(rows + self.lookback, mode="wrap"))
-        if plain:
-            places = self.frames + _pair(rows, last)
-        else:
-            slots, positions = store.place(rows)
-            places = self.frames + _pair(
-                positions, positions if last is rows else store.place(last)[1]
+        nearby = rows[:, None] + self.reach
+        slots = None
+        if not marks.all_plain(store.marks.take(nearby[0], None, None, "wrap")):
+            slots, now = store.place(rows)
+            places = (
+                np.array([now, now if last is rows else store.place(last)[1]])[:, :, None]
+                + self.frames
             )
             np.maximum(places, store.start[slots][:, None], out=places)
+        elif self.reach is self.frames:
+            places = nearby
+        else:
+            places = np.array([rows, last])[:, :, None] + self.frames
         for path, keys in self.stacked.items():
             wanted = places if len(keys) == 2 else places[list(keys)]
             stacks = (
                 store.columns[path].take(wanted, 0)
-                if plain
+                if slots is None
                 else store.observations(path, slots, wanted)
             )
-            for when, stack in zip(sorted(keys), stacks):
-                batch[keys[when]] = stack
-
-
-def _pair(now: Index, later: Index) -> Index:
-    """Two arrays [B], to broadcast against [2, B, k]."""
-    return along_rows(now if now is later else np.array([now, later]), 2 if now is later else 3)
+            for when, key in keys.items():
+                batch[key] = stacks[when if len(keys) == 2 else 0]
