@@ -15,7 +15,7 @@ from typing import Any
 
 from episodic.cli import summary
 from episodic.cli.findings import findings
-from episodic.formats import atomic, loading, saving
+from episodic.formats import atomic, detection, loading, saving
 from episodic.formats.errors import printable
 from episodic.formats.intake import Intake, Progress
 from episodic.sampling.sampler import Sampler
@@ -91,7 +91,7 @@ def _load(options: Namespace, scratch: pathlib.Path | None = None) -> tuple[Epis
     given = {name: getattr(options, name) for name in ("split", "max_episode_steps", "mask")}
     with _progress("reading") as progress:
         intake = Intake(options.fields, progress=progress)
-        if loading.is_native(options.file):
+        if detection.is_native(options.file):
             given |= {"mmap": True, "verify": True}
         elif scratch is not None:  # the arrays are there twice: once read, and once written
             intake.scratch, intake.max_bytes = str(scratch), shutil.disk_usage(scratch).free / 2

@@ -76,10 +76,8 @@ class Intake:
             most = max(arrays, key=lambda array: array.nbytes)
             raise ValueError(
                 f"it declares {describe_bytes(self.declared)}, most of all in {most.name}, and "
-                "there "
-                f"is room for {describe_bytes(self.max_bytes)}; load fewer fields=, raise "
-                "max_bytes=, "
-                "or use `episodic convert` and mmap=True"
+                f"there is room for {describe_bytes(self.max_bytes)}; load fewer fields=, raise "
+                "max_bytes=, or use `episodic convert` and mmap=True"
             )
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

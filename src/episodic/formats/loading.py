@@ -7,13 +7,20 @@ import json
 import os
 import pathlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
+import h5py
+
+from episodic.formats import detection
+from episodic.formats.containers import hdf5, npz
 from episodic.formats.errors import blaming
+from episodic.formats.intake import Intake
+from episodic.formats.native import reader
+from episodic.formats.readers import d4rl, dreamer, minari, ogbench, robomimic
 from episodic.primitives.checks import checked_names
-
-if TYPE_CHECKING:
-    from episodic.formats.intake import Intake
+from episodic.primitives.nest import Path
+from episodic.sources.episodes import Episodes
 
 _OPTIONS = {
     "episodic": ("mmap", "verify"),
@@ -50,8 +57,6 @@ def load(
 
     A file that cannot be read as it should raises `FormatError`. No code in a file is ever run.
     """
-    from episodic.formats.intake import Intake
-
     intake = Intake(None if fields is None else list(checked_names("fields", fields)))
     if max_bytes is not None:
         intake.max_bytes = max_bytes
@@ -66,106 +71,83 @@ def read(path: str | os.PathLike[str], format: str | None, intake: Intake, **opt
     given = pathlib.Path(path).expanduser()
     if not given.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+    options = {name: value for name, value in options.items() if value is not None}
     with blaming(os.fspath(path)):
-        return _read(given, format, intake, {k: v for k, v in options.items() if v is not None})
+        return _Load(detection.minari_main_file(given) or given, format, intake, options).result()
 
 
-def is_native(path: str | os.PathLike[str]) -> bool:
-    from episodic.formats.native.layout import MAGIC
+@dataclass
+class _Load:
+    """Opens the container, settles the format, and hands over to its reader."""
 
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+    path: pathlib.Path
+    asked: str | None
+    intake: Intake
+    options: dict[str, Any]
 
+    def result(self) -> Any:
+        if self.path.is_dir():
+            return self._folder()
+        if not self.path.is_file():
+            raise ValueError("it is not a regular file")
+        if detection.is_native(self.path):
+            self._settle("episodic")
+            return reader.read(self.path, self.intake, **self.options)
+        with open(self.path, "rb") as stream:
+            start = stream.read(32)
+        if not start:
+            raise ValueError("the file is empty")
+        if start.startswith(b"PK"):
+            return self._npz()
+        if h5py.is_hdf5(self.path):
+            return self._hdf5()
+        raise ValueError(f"it is neither HDF5 nor npz, or is incomplete: it begins with {start!r}")
 
-def _read(path: pathlib.Path, format: str | None, intake: Intake, options: dict[str, Any]) -> Any:
-    import h5py
-
-    from episodic.formats.containers import hdf5, npz
-    from episodic.formats.native import reader
-    from episodic.formats.readers import d4rl, dreamer, minari, ogbench, robomimic
-
-    def settle(found: str | None, possible: tuple[str, ...], keys: Iterable[Any] = ()) -> str:
-        intake.format = format or found or ""
-        if not intake.format:
-            listed = ", ".join(sorted(map(str, keys))[:12]) or "none"
-            raise ValueError(
-                f"its layout is unknown, and none of {FORMATS}; its keys are: {listed}"
-            )
-        if intake.format not in possible:
-            raise ValueError(
-                f"it is not in the {format} format" + (f", but looks like {found}" if found else "")
-            )
-        for name in options.keys() - _OPTIONS[intake.format]:
-            hint = "; run `episodic convert` first" if name == "mmap" else ""
-            raise ValueError(f"{name}= does not apply to the {intake.format} format{hint}")
-        return intake.format
-
-    path = _minari_main_file(path) or path
-    if path.is_dir():
-        files = [file for file in path.glob("*.npz") if not file.name.startswith(".")]
+    def _folder(self) -> Episodes:
+        files = [file for file in self.path.glob("*.npz") if not file.name.startswith(".")]
         if not files:
             raise ValueError(
                 "the folder holds neither Minari's data/main_data.hdf5 nor npz episodes"
             )
-        settle("dreamer", ("dreamer",))
-        return dreamer.read(files, intake)
-    if not path.is_file():
-        raise ValueError("it is not a regular file")
-    if is_native(path):
-        settle("episodic", ("episodic",))
-        return reader.read(path, intake, **options)
+        self._settle("dreamer")
+        return dreamer.read(files, self.intake)
 
-    with open(path, "rb") as stream:
-        start = stream.read(32)
-    if start.startswith(b"PK"):
-        arrays = npz.arrays(path)
-        keys = {name[0] for name in arrays}
-        flat = "d4rl" if "rewards" in keys else "ogbench"
-        found = flat if "observations" in keys else "dreamer" if "action" in keys else None
-        chosen = settle(found, ("d4rl", "ogbench", "dreamer"), keys)
+    def _npz(self) -> Episodes:
+        arrays = npz.arrays(self.path)
+        chosen = self._settle(detection.npz_format(arrays), ("d4rl", "ogbench", "dreamer"), arrays)
         if chosen == "d4rl":
-            return d4rl.read(arrays, {}, intake, **options)
-        return ogbench.read(arrays, intake) if chosen == "ogbench" else dreamer.read([path], intake)
-    if not h5py.is_hdf5(path):
-        raise ValueError(
-            f"it is neither HDF5 nor npz, or is incomplete: it begins with {start!r}"
-            if start
-            else "the file is empty"
-        )
+            return d4rl.read(arrays, {}, self.intake, **self.options)
+        if chosen == "ogbench":
+            return ogbench.read(arrays, self.intake)
+        return dreamer.read([self.path], self.intake)
 
-    with hdf5.opened(path) as file:
-        keys = {name[0] for name in file.arrays}
-        if ".manifest" in keys:
-            raise ValueError(
-                "it is in episodic's format, but its header is damaged, or another program "
-                "rewrote it"
-            )
-        beside = path.with_name("metadata.json")
-        has_metadata = path.name == "main_data.hdf5" and beside.is_file()
-        if keys & {"observations", "rewards"}:
-            found = "d4rl"
-        elif has_metadata or any(str(key).startswith("episode_") for key in keys):
-            found = "minari"
-        else:
-            found = (
-                "robomimic"
-                if any(p[0] == "data" and p[2:3] == ("actions",) for p in file.arrays)
-                else None
-            )
-        chosen = settle(found, ("d4rl", found or "d4rl"), keys)
-        if chosen == "d4rl":
-            return d4rl.read(file.arrays, file.attributes(), intake, **options)
-        if chosen == "robomimic":
-            return robomimic.read(file, intake, **options)
-        with blaming(beside.name):
-            metadata = dict(json.loads(beside.read_bytes())) if has_metadata else {}
-        return minari.read(file, metadata, intake)
+    def _hdf5(self) -> Episodes:
+        beside = self.path.with_name("metadata.json")
+        has_metadata = self.path.name == "main_data.hdf5" and beside.is_file()
+        with hdf5.opened(self.path) as file:
+            found = detection.hdf5_format(file.arrays, has_metadata)
+            chosen = self._settle(found, ("d4rl",), file.arrays)
+            if chosen == "d4rl":
+                return d4rl.read(file.arrays, file.attributes(), self.intake, **self.options)
+            if chosen == "robomimic":
+                return robomimic.read(file, self.intake, **self.options)
+            with blaming(beside.name):
+                metadata = dict(json.loads(beside.read_bytes())) if has_metadata else {}
+            return minari.read(file, metadata, self.intake)
 
-
-def _minari_main_file(path: pathlib.Path) -> pathlib.Path | None:
-    """From a dataset's folder, its data folder, or its metadata.json."""
-    folder = path.parent if path.name == "metadata.json" else path
-    candidates = (folder / "main_data.hdf5", folder / "data" / "main_data.hdf5")
-    return next((file for file in candidates if folder.is_dir() and file.is_file()), None)
+    def _settle(
+        self, found: str | None, also: tuple[str, ...] = (), arrays: Iterable[Path] = ()
+    ) -> str:
+        """The format that was found, or one of `also` if that was asked for."""
+        chosen = self.asked or found
+        if chosen is None:
+            keys = ", ".join(sorted({str(path[0]) for path in arrays})[:12]) or "none"
+            raise ValueError(f"its layout is unknown, and none of {FORMATS}; its keys are: {keys}")
+        if chosen not in (found, *also):
+            hint = f", but looks like {found}" if found else ""
+            raise ValueError(f"it is not in the {chosen} format{hint}")
+        for name in self.options.keys() - _OPTIONS[chosen]:
+            hint = "; run `episodic convert` first" if name == "mmap" else ""
+            raise ValueError(f"{name}= does not apply to the {chosen} format{hint}")
+        self.intake.format = chosen
+        return chosen

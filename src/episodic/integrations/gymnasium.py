@@ -32,15 +32,12 @@ def record(env: Any, buffer: Buffer | int | None = None, stats: EpisodeStats | N
         made = Buffer.for_env(env, buffer.capacity if isinstance(buffer, Buffer) else buffer)
         buffer = buffer if isinstance(buffer, Buffer) else made  # making one checks the spaces
     stats = EpisodeStats.for_env(env) if stats is None else stats
+    num_envs, mode = declared.num_envs, declared.mode
     for name, sink in (("buffer", buffer), ("stats", stats)):
-        if sink is not None and (sink.num_envs, sink.autoreset) != (
-            declared.num_envs,
-            declared.mode,
-        ):
+        if sink is not None and (sink.num_envs, sink.autoreset) != (num_envs, mode):
             raise ValueError(
                 f"the {name} has num_envs={sink.num_envs} and autoreset={sink.autoreset!r}, but "
-                "the "
-                f"environment has {declared.num_envs} and {declared.mode!r}; make it with for_env"
+                f"the environment has {num_envs} and {mode!r}; make it with for_env"
             )
     wrapper = _VectorRecorder(env) if isinstance(env, VectorEnv) else _SingleRecorder(env)
     wrapper.buffer, wrapper.stats = buffer, stats

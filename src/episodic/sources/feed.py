@@ -105,10 +105,10 @@ class Feed:
         ready = self.ring.running[lanes] | self.autoreset.resetting[lanes]
         if has_false(ready):
             env = self._lanes[lanes][ready.argmin()]
+            who = f"environment {env}" if self.autoreset.lead else "the buffer"
             raise ValueError(
-                f"{f'environment {env}' if self.autoreset.lead else 'the buffer'} has no open "
-                "episode "
-                f"(autoreset={self.autoreset.mode!r}); call start(obs) after every env.reset()"
+                f"{who} has no open episode (autoreset={self.autoreset.mode!r}); "
+                "call start(obs) after every env.reset()"
             )
 
     def _endings(

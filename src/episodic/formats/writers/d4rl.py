@@ -27,10 +27,7 @@ def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -
     columns, offsets, finals, _ = data.parts
     last, known, losses = offsets[1:] - 1, data.final_obs_known, []
     if known.any() and not known.all():
-        losses.append(
-            f"final observations for only some episodes, so all {known.sum()} known ones are left "
-            "out"
-        )
+        losses.append(f"final observations for only some episodes, so {known.sum()} are left out")
     if ("per_episode" in data.metadata) and data.per_episode:
         losses.append("the metadata entry per_episode")
     about = _leaves(data.metadata, ("metadata",), losses)
