@@ -219,3 +219,16 @@ def test_dreamer_v3_chunks_are_refused_by_name(tmp_path, name, is_first):
     np.savez(tmp_path / name, action=np.zeros(3), reward=np.zeros(3), is_first=is_first)
     with pytest.raises(ep.FormatError, match="DreamerV3"):
         ep.load(tmp_path)
+
+
+def test_a_later_episode_may_widen_a_dtype_but_not_change_the_fields(tmp_path):
+    actions, words = [[1], [0.5], [2]], ["a", "abc", "ab"]
+    arrays = {f"data/demo_{n}/actions": action for n, action in enumerate(actions)}
+    arrays |= {f"data/demo_{n}/word": [word] for n, word in enumerate(words)}
+    data = ep.load(write_hdf5(tmp_path / "data.hdf5", arrays))
+    assert (data["action"].values.tolist(), data["word"].values.tolist()) == ([1, 0.5, 2], words)
+
+    path = write_hdf5(tmp_path / "odd.hdf5", arrays | {"data/demo_2/states": [0]})
+    with pytest.raises(ep.FormatError, match=r"demo_2.*new field states"):
+        ep.load(path)
+    assert len(ep.load(path, fields=["action"])) == 3

@@ -6,8 +6,8 @@ import os
 import pathlib
 from collections.abc import Collection
 
+from episodic.formats.containers.hdf5 import Group
 from episodic.formats.native.layout import MAGIC
-from episodic.primitives.nest import Path
 
 
 def is_native(path: str | os.PathLike[str]) -> bool:
@@ -24,15 +24,14 @@ def minari_main_file(path: pathlib.Path) -> pathlib.Path | None:
     return next((file for file in candidates if folder.is_dir() and file.is_file()), None)
 
 
-def npz_format(arrays: Collection[Path]) -> str | None:
-    keys = {path[0] for path in arrays}
+def npz_format(keys: Collection[object]) -> str | None:
     if "observations" in keys:
         return "d4rl" if "rewards" in keys else "ogbench"
     return "dreamer" if "action" in keys else None
 
 
-def hdf5_format(arrays: Collection[Path], has_minari_metadata: bool) -> str | None:
-    keys = {str(path[0]) for path in arrays}
+def hdf5_format(root: Group, has_minari_metadata: bool) -> str | None:
+    keys = set(map(str, root.links))
     if ".manifest" in keys:
         raise ValueError(
             "it is in episodic's format, but its header is damaged, or another program rewrote it"
@@ -41,6 +40,7 @@ def hdf5_format(arrays: Collection[Path], has_minari_metadata: bool) -> str | No
         return "d4rl"
     if has_minari_metadata or any(key.startswith("episode_") for key in keys):
         return "minari"
-    if any(path[0] == "data" and path[2:3] == ("actions",) for path in arrays):
+    data = root.open("data")
+    if isinstance(data, Group) and any("actions" in demo.links for _, demo in data.groups()):
         return "robomimic"
     return None

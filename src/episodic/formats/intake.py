@@ -25,9 +25,8 @@ Progress = Callable[[int, int], None]  # (bytes done since the last call, bytes 
 class Stored:
     """An array in a file, of which only the header has been read."""
 
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtype
 
     @property
     def nbytes(self) -> int:
@@ -83,7 +82,7 @@ class Intake:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if self.scratch is None or size < 1 << 22:
-            return np.empty(shape, dtype)
+            return np.zeros(shape, dtype)
         with tempfile.TemporaryFile(dir=self.scratch) as file:
             if hasattr(os, "posix_fallocate"):  # else a full disk would show as a bus error
                 os.posix_fallocate(file.fileno(), 0, size)

@@ -19,7 +19,6 @@ from episodic.formats.intake import Intake
 from episodic.formats.native import reader
 from episodic.formats.readers import d4rl, dreamer, minari, ogbench, robomimic
 from episodic.primitives.checks import checked_names
-from episodic.primitives.nest import Path
 from episodic.sources.episodes import Episodes
 
 _OPTIONS = {
@@ -114,7 +113,8 @@ class _Load:
 
     def _npz(self) -> Episodes:
         arrays = npz.arrays(self.path)
-        chosen = self._settle(detection.npz_format(arrays), ("d4rl", "ogbench", "dreamer"), arrays)
+        keys = {path[0] for path in arrays}
+        chosen = self._settle(detection.npz_format(keys), ("d4rl", "ogbench", "dreamer"), keys)
         if chosen == "d4rl":
             return d4rl.read(arrays, {}, self.intake, **self.options)
         if chosen == "ogbench":
@@ -125,10 +125,10 @@ class _Load:
         beside = self.path.with_name("metadata.json")
         has_metadata = self.path.name == "main_data.hdf5" and beside.is_file()
         with hdf5.opened(self.path) as file:
-            found = detection.hdf5_format(file.arrays, has_metadata)
-            chosen = self._settle(found, ("d4rl",), file.arrays)
+            found = detection.hdf5_format(file.root, has_metadata)
+            chosen = self._settle(found, ("d4rl",), file.root.links)
             if chosen == "d4rl":
-                return d4rl.read(file.arrays, file.attributes(), self.intake, **self.options)
+                return d4rl.read(file.root.arrays(), file.attributes(), self.intake, **self.options)
             if chosen == "robomimic":
                 return robomimic.read(file, self.intake, **self.options)
             with blaming(beside.name):
@@ -136,13 +136,13 @@ class _Load:
             return minari.read(file, metadata, self.intake)
 
     def _settle(
-        self, found: str | None, also: tuple[str, ...] = (), arrays: Iterable[Path] = ()
+        self, found: str | None, also: tuple[str, ...] = (), keys: Iterable[object] = ()
     ) -> str:
         """The format that was found, or one of `also` if that was asked for."""
         chosen = self.asked or found
         if chosen is None:
-            keys = ", ".join(sorted({str(path[0]) for path in arrays})[:12]) or "none"
-            raise ValueError(f"its layout is unknown, and none of {FORMATS}; its keys are: {keys}")
+            some = ", ".join(sorted(map(str, keys))[:12]) or "none"
+            raise ValueError(f"its layout is unknown, and none of {FORMATS}; its keys are: {some}")
         if chosen not in (found, *also):
             hint = f", but looks like {found}" if found else ""
             raise ValueError(f"it is not in the {chosen} format{hint}")

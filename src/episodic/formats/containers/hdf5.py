@@ -7,7 +7,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import h5py
@@ -20,8 +20,9 @@ from episodic.formats.intake import Stored
 from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
 
+_INSIDE = (h5l.TYPE_HARD, h5l.TYPE_SOFT)
 _TUPLE_PLACE = re.compile(r"_index_(\d+)")
-_KEPT_OPEN = 20_000  # opening a dataset costs more than reading a small one, and holds 10 KB
+_METADATA_CACHE = 1 << 17  # bytes; each header is read once, and a large cache only gets cold
 
 
 @contextlib.contextmanager
@@ -35,48 +36,28 @@ def opened(path: os.PathLike[str]) -> Iterator[Hdf5]:
             ) from None
         raise
     with file, contextlib.ExitStack() as closing:
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size, cache.initial_size, cache.min_size = True, *[_METADATA_CACHE] * 2
+        file.id.set_mdc_config(cache)
         yield Hdf5(file, closing)
 
 
 class Hdf5:
-    """`arrays` has every dataset by path, where Minari's `_index_0` is place 0 of a tuple."""
+    """An open file. Nothing below `root` is opened until it is asked for."""
 
     def __init__(self, file: h5py.File, closing: contextlib.ExitStack) -> None:
         self.file, self._closing = file, closing
-        self.arrays: dict[Path, Stored] = {}
         self._types: dict[bytes, tuple[np.dtype[Any], Any]] = {}
-        # Soft links are followed last, since one may lead through an external link.
-        for name in self._walk():
-            with blaming(text(name)):
-                node = h5o.open(file.id, name)
-            if isinstance(node, h5g.GroupID):
-                raise _second_link(name)
-            self._note(path_of(text(name)), name, node)
+        self.group_names: dict[int, bytes] = {}  # by address
+        self.root = Group(self, b"", file.id)
 
-    def _walk(self) -> list[bytes]:
-        """Note every dataset that hard links lead to, and return the soft links."""
-        soft, groups = [], set()
-        pending: list[tuple[Any, bytes, Path]] = [(self.file.id, b"", ())]
-        while pending:
-            group, prefix, parent = pending.pop()
-            for key, kind, address in _links(group):
-                name, path = prefix + key, (*parent, _key_of(text(key)))
-                if kind == h5l.TYPE_SOFT:
-                    soft.append(name)
-                elif kind != h5l.TYPE_HARD:
-                    raise _outside(text(name), "an external link")
-                elif address in groups:
-                    raise _second_link(name)
-                elif isinstance(node := h5o.open(group, key), h5g.GroupID):
-                    groups.add(address)
-                    pending.append((node, name + b"/", path))
-                else:
-                    self._note(path, name, node)
-        return soft
-
-    def _note(self, path: Path, name: bytes, node: Any) -> None:
-        if isinstance(node, h5d.DatasetID):
-            self.arrays[path] = Dataset(self, name, node, len(self.arrays) < _KEPT_OPEN)
+    @functools.cached_property
+    def external_link(self) -> bytes | None:
+        """The name of one, anywhere in the file."""
+        found: bytes | None = self.file.id.links.visit(
+            lambda name, info: None if info.type in _INSIDE else name, info=True
+        )
+        return found
 
     def types_of(self, node: Any) -> tuple[np.dtype[Any], Any]:
         """The native dtype of a dataset or an attribute, and HDF5's name for it. Remembered,
@@ -103,13 +84,59 @@ class Hdf5:
                 found[text(key)] = plain(attributes[key])
         return found
 
-    def attribute(self, name: str, key: str) -> Any:
-        """One whole number or float on a group, or None."""
+
+class Group:
+    """Keys are as in a path: Minari's `_index_0` is place 0 of a tuple."""
+
+    def __init__(self, file: Hdf5, prefix: bytes, node: Any) -> None:
+        self._file, self._prefix, self._node = file, prefix, node
+        links: list[tuple[bytes, int, int]] = []
+        node.links.iterate(lambda key, info: links.append((key, info.type, info.u)), info=True)
+        self.links = {_key_of(text(link[0])): link for link in links}
+        for key, kind, _ in links:
+            if kind not in _INSIDE:
+                raise _outside(text(prefix + key), "an external link")
+
+    def open(self, key: str | int) -> Group | Dataset | None:
+        """None if there is no such key, or it names a type."""
+        if key not in self.links:
+            return None
+        link, kind, address = self.links[key]
+        file, name = self._file, self._prefix + link
+        if kind == h5l.TYPE_SOFT and file.external_link:  # the link may lead through it
+            raise _outside(text(file.external_link), "an external link")
+        with blaming(text(name)):
+            node = h5o.open(self._node, link)
+        if isinstance(node, h5d.DatasetID):
+            return Dataset(file, name, node)
+        if not isinstance(node, h5g.GroupID):
+            return None
+        if kind == h5l.TYPE_SOFT or file.group_names.setdefault(address, name) != name:
+            raise ValueError(f"{text(name)} is a second link to a group; store it once")
+        return Group(file, name + b"/", node)
+
+    def groups(self) -> Iterator[tuple[str, Group]]:
+        children = ((str(key), self.open(key)) for key in self.links)
+        return ((key, child) for key, child in children if isinstance(child, Group))
+
+    def arrays(self, keys: Iterable[str | int] | None = None) -> dict[Path, Stored]:
+        """Every dataset below, or below `keys`, by path. Each stays open until it is read."""
+        found: dict[Path, Stored] = {}
+        for key in self.links if keys is None else keys:
+            child = self.open(key)
+            if isinstance(child, Group):
+                found |= {(key, *path): array for path, array in child.arrays().items()}
+            elif child is not None:
+                found[key,] = child
+        return found
+
+    def number(self, key: str) -> Any:
+        """The attribute if it is one whole number or float, or None."""
         try:
-            attribute = h5a.open(self.file.id, key.encode(), obj_name=name.encode())
+            attribute = h5a.open(self._node, key.encode())
         except KeyError:
             return None
-        dtype, memory_type = self.types_of(attribute)
+        dtype, memory_type = self._file.types_of(attribute)
         if dtype.kind not in "iuf" or attribute.get_storage_size() != dtype.itemsize:
             return None
         value = np.zeros((), dtype)
@@ -117,25 +144,15 @@ class Hdf5:
         return value.item()
 
 
-def _links(group: Any) -> list[tuple[bytes, int, int]]:
-    links: list[tuple[bytes, int, int]] = []
-    group.links.iterate(lambda key, info: links.append((key, info.type, info.u)), info=True)
-    return links
-
-
-def _second_link(name: bytes) -> ValueError:
-    return ValueError(f"{text(name)} is a second link to a group; store it once")
-
-
 class Dataset(Stored):
-    def __init__(self, file: Hdf5, link: bytes, node: Any, keep_open: bool) -> None:
+    def __init__(self, file: Hdf5, link: bytes, node: Any) -> None:
         self._file, self._link, self.name = file, link, text(link)
         settings = node.get_create_plist()
         if settings.get_external_count():
             raise _outside(self.name, "external storage")
         if settings.get_layout() == h5d.VIRTUAL:
             raise _outside(self.name, "a virtual dataset")
-        self._node, shape = node if keep_open else None, node.shape
+        self._node, shape = node, node.shape
         self.is_null = shape is None
         self.shape, (self.dtype, self._memory_type) = shape or (), file.types_of(node)
         self.vlen = h5py.check_vlen_dtype(node.dtype) if self.dtype.hasobject else None
@@ -184,10 +201,6 @@ def text(value: bytes | str) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def path_of(name: str) -> Path:
-    return tuple(map(_key_of, name.split("/")))
-
-
 @functools.lru_cache(1024)
 def _key_of(part: str) -> str | int:
     place = _TUPLE_PLACE.fullmatch(part)
@@ -195,7 +208,7 @@ def _key_of(part: str) -> str | int:
 
 
 def name_in_file(path: Path) -> str:
-    """The inverse of `path_of`. It refuses a key that would not come back as it is."""
+    """The name of a dataset. It refuses a key that would not be read back as it is."""
     for key in path:
         if isinstance(key, str) and (
             key in ("", ".") or "/" in key or "\0" in key or _key_of(key) != key

@@ -25,7 +25,7 @@ _LED_HERE = ("action", "reward", "discount", "logprob", "terminated")
 
 
 def read(files: list[pathlib.Path], intake: Intake) -> Episodes:
-    groups, lengths = {}, []
+    groups, lengths = {}, {}
     for file in sorted(files, key=lambda file: grouped.in_number_order(file.name)):
         with blaming(file.name):
             arrays = npz.arrays(file, f"{file.name}:")
@@ -35,13 +35,13 @@ def read(files: list[pathlib.Path], intake: Intake) -> Episodes:
                     "read"
                 )
             fields.require(arrays, ["action", "reward"], "an episode file")
-            lengths.append(fields.common_rows(arrays.values()) - 1)
+            lengths[file.name] = fields.common_rows(arrays.values()) - 1
             groups[file.name] = _as_fields(arrays, intake)
 
     def spare(path: Path) -> int:
         return grouped.FIRST if path[0] in _LED_HERE else grouped.LAST
 
-    columns, offsets, spares = grouped.join(groups, lengths, intake, spare, threads=True)
+    columns, offsets, spares = grouped.join(groups.values(), lengths, intake, spare, threads=True)
     columns = fields.squeezed(columns, "reward", "discount")
     others = {("final", *p): c for p, c in spares.items() if p[0] not in ("obs", *_LED_HERE)}
     labels = {"name": np.array(list(groups), str), **nest.unflatten(others)}

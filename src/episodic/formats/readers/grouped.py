@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from episodic.formats.containers.hdf5 import Group
+from episodic.formats.errors import blaming
 from episodic.formats.intake import Intake, Stored, in_threads
 from episodic.formats.readers import fields
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Path
 
-Groups = Mapping[str, dict[Path, Stored]]  # each episode's arrays, by its name
+Arrays = dict[Path, Stored]
 FIRST, LAST = 0, -1
 
 
@@ -33,73 +36,111 @@ def in_number_order(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def by_episode(
-    arrays: Mapping[Path, Stored], parent: Path, pattern: str
-) -> dict[str, dict[Path, Stored]]:
-    """The arrays below each group of `parent` whose name matches, in the order of their numbers."""
-    groups: dict[str, dict[Path, Stored]] = {}
-    for path, array in arrays.items():
-        if path[: len(parent)] == parent and len(path) > len(parent) + 1:
-            groups.setdefault(str(path[len(parent)]), {})[path[len(parent) + 1 :]] = array
-    names = sorted((name for name in groups if re.fullmatch(pattern, name)), key=in_number_order)
-    return {name: groups[name] for name in names}
+def episode_groups(parent: Group, wanted: Callable[[str], object]) -> dict[str, Group]:
+    """In the order of their numbers."""
+    groups = {name: group for name, group in parent.groups() if wanted(name)}
+    return {name: groups[name] for name in sorted(groups, key=in_number_order)}
 
 
 def join(
-    groups: Groups,
-    lengths: list[int],
+    episodes: Iterable[Arrays],
+    lengths: Mapping[str, int],
     intake: Intake,
     spare: Callable[[Path], int | None],
     threads: bool = False,
 ) -> Joined:
-    """Read the wanted fields of every episode straight into columns.
+    """Read the wanted fields of every episode, whose `lengths` are given by name, into columns.
 
     An array may have one row too many where `spare` gives FIRST or LAST, which says which it is.
+    Without `threads`, each episode is read before the next is asked for: HDF5 is twice as fast
+    when few datasets are open.
     """
-    wanted = (
-        intake.wanted(dict.fromkeys(path for group in groups.values() for path in group))
-        if groups
-        else []
-    )
-    chosen = []
-    for (name, group), length in zip(groups.items(), lengths):
-        if length < 1:
-            raise ValueError(f"{name} has no steps")
-        arrays = {path: fields.as_field(group[path], intake) for path in wanted if path in group}
-        nest.require_same_paths(wanted, arrays, f"{name}, unlike other episodes (see fields=),")
-        chosen.append(arrays)
-        for path, array in arrays.items():
-            first = chosen[0][path]
-            extra = array.shape[0] - length if array.shape else -1
-            if extra not in (0, int(spare(path) is not None)) or array.shape[1:] != first.shape[1:]:
-                expected = (length, *first.shape[1:])
-                raise ValueError(
-                    f"{array.name} has shape {array.shape}, which does not fit {expected}"
-                )
-    intake.reserve(array for arrays in chosen for array in arrays.values())
-
-    offsets = offsets_of(np.array(lengths, np.int64))
-    columns, spares = {}, {}
-    for path in wanted:
-        dtype = functools.reduce(np.promote_types, {arrays[path].dtype for arrays in chosen})
-        row = chosen[0][path].shape[1:]
-        columns[path] = intake.empty((sum(lengths), *row), dtype)
-        if all(arrays[path].shape[0] > length for arrays, length in zip(chosen, lengths)):
-            spares[path] = intake.empty((len(chosen), *row), dtype)
-
-    def read_episode(number: int) -> None:
-        for path, array in chosen[number].items():
-            values, which = array.read(), spare(path)
-            if which is not None and len(values) > lengths[number]:
-                if path in spares:
-                    spares[path][number] = values[which]
-                values = values[1:] if which == FIRST else values[:-1]
-            columns[path][offsets[number] : offsets[number + 1]] = values
-            intake.done(array.nbytes)
-
+    columns = _Columns(lengths, intake, spare)
+    admitted = columns.admit_all(episodes)
     if threads:
-        in_threads(read_episode, range(len(chosen)))
+        in_threads(columns.fill, list(admitted))
     else:
-        for number in range(len(chosen)):
-            read_episode(number)
-    return Joined(columns, offsets, spares)
+        for episode in admitted:
+            columns.fill(episode)
+    columns.widen()
+    return Joined(columns.columns, np.array(columns.offsets), columns.spares)
+
+
+class _Columns:
+    """The first episode fixes the fields and their shapes. A later one may widen a dtype."""
+
+    def __init__(
+        self, lengths: Mapping[str, int], intake: Intake, spare: Callable[[Path], int | None]
+    ) -> None:
+        for name, length in lengths.items():
+            if length < 1:
+                raise ValueError(f"{name} has no steps")
+        self.lengths, self.intake, self.spare = lengths, intake, spare
+        self.offsets = [0, *itertools.accumulate(lengths.values())]
+        self.columns: dict[Path, Array] = {}
+        self.spares: dict[Path, Array] = {}
+        self._too_wide: dict[Path, dict[int, Stored]] = {}  # these wait for `widen`
+
+    def admit_all(self, episodes: Iterable[Arrays]) -> Iterator[tuple[int, Arrays]]:
+        for number, (group, name) in enumerate(zip(episodes, self.lengths, strict=True)):
+            wanted = self.intake.wanted(group)
+            arrays = {path: fields.as_field(group[path], self.intake) for path in wanted}
+            if number and arrays.keys() != self.columns.keys():
+                where = f"{name}, unlike the first episode (see fields=),"
+                nest.require_same_paths(self.columns, arrays, where)
+            for path, array in arrays.items():
+                self._check(path, array, self.lengths[name])
+            if number == 0:
+                self._allocate(arrays)
+            yield number, arrays
+
+    def _check(self, path: Path, array: Stored, length: int) -> None:
+        column = self.columns.get(path)
+        row = array.shape[1:] if column is None else column.shape[1:]
+        if array.shape == (length, *row):
+            self.spares.pop(path, None)
+        elif array.shape != (length + 1, *row) or self.spare(path) is None:
+            raise ValueError(
+                f"{array.name} has shape {array.shape}, which does not fit {(length, *row)}"
+            )
+        if array.nbytes > self.intake.max_bytes:  # its chunks may be larger than its column
+            self.intake.reserve([array])
+
+    def _allocate(self, first: Arrays) -> None:
+        shapes = {path: (self.offsets[-1], *array.shape[1:]) for path, array in first.items()}
+        self.intake.reserve(Stored(a.name, shapes[path], a.dtype) for path, a in first.items())
+        for path, array in first.items():
+            self.columns[path] = self.intake.empty(shapes[path], array.dtype)
+            if array.shape[0] > self.offsets[1]:
+                shape = (len(self.lengths), *array.shape[1:])
+                self.spares[path] = self.intake.empty(shape, array.dtype)
+
+    def fill(self, episode: tuple[int, Arrays]) -> None:
+        number, arrays = episode
+        for path, array in arrays.items():
+            rows = self.columns[path][self.offsets[number] : self.offsets[number + 1]]
+            if array.shape == rows.shape and array.dtype == rows.dtype:
+                with blaming(array.name):
+                    array.read_into(rows)
+            elif np.promote_types(array.dtype, rows.dtype) == rows.dtype:
+                values, which = array.read(), self.spare(path)
+                if path in self.spares:
+                    self.spares[path][number] = values[which]
+                rows[...] = values[-len(rows) :] if which == FIRST else values[: len(rows)]
+            else:
+                self._too_wide.setdefault(path, {})[number] = array
+                continue
+            self.intake.done(rows.nbytes)
+
+    def widen(self) -> None:
+        for path, waiting in self._too_wide.items():
+            column = self.columns[path]
+            dtypes = {column.dtype, *(array.dtype for array in waiting.values())}
+            dtype = functools.reduce(np.promote_types, dtypes)
+            self.intake.reserve([Stored(nest.name_of(path), column.shape, dtype)])
+            for table in (self.columns, self.spares):
+                if path in table:
+                    narrow, table[path] = table[path], self.intake.empty(table[path].shape, dtype)
+                    table[path][...] = narrow
+            for number, array in waiting.items():
+                self.fill((number, {path: array}))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import io
 import json
 import math
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Hdf5
+from episodic.formats.containers.hdf5 import Group, Hdf5
 from episodic.formats.intake import Intake, Stored
 from episodic.formats.readers import fields, grouped
 from episodic.primitives import nest
@@ -25,6 +27,7 @@ NAMES = {
     "rewards": "reward",
     "terminations": "terminated",
 }
+_FLAGS = ("terminations", "truncations")  # a group is an episode, so truncations say nothing new
 SPACES = {"obs": "observation_space", "action": "action_space"}
 MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari only holds in `infos`
 
@@ -32,7 +35,7 @@ MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari onl
 def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     metadata = file.attributes() | metadata  # before 0.5.0, it was all in the attributes
     moved = metadata.pop(MOVED, [])
-    groups = grouped.by_episode(file.arrays, (), r"episode_\d+")
+    groups = grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch)
     if metadata.get("total_episodes", len(groups)) != len(groups):
         raise ValueError(
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
@@ -45,25 +48,23 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
         for path, space in space_leaves(json.loads(metadata[key]), (field,)).items()
     }
 
-    lengths = []
-    for name, group in groups.items():
-        fields.require(group, [*NAMES, "truncations"], name)
-        lengths.append(fields.common_rows(group[key,] for key in ("terminations", "truncations")))
-        del group["truncations",]  # a group is an episode, so they say nothing new
-        group = {
-            p[1:] if p[0] == "infos" and p[1:2] and p[1] in moved else p: a
-            for p, a in group.items()
-        }
-        groups[name] = {
-            p: _decoded(a, declared.get(p)) for p, a in fields.renamed(group, NAMES).items()
-        }
+    def arrays_of(name: str) -> grouped.Arrays:
+        arrays = groups[name].arrays(key for key in groups[name].links if key not in _FLAGS)
+        if moved:
+            arrays = {
+                p[1:] if p[0] == "infos" and p[1:2] and p[1] in moved else p: array
+                for p, array in arrays.items()
+            }
+        return {p: _decoded(a, declared.get(p)) for p, a in fields.renamed(arrays, NAMES).items()}
 
-    spare = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the first info is the reset's
+    spare: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
+    flags = {name: _terminations(name, group, intake) for name, group in groups.items()}
+    lengths = {name: len(terminated) for name, terminated in flags.items()}
     columns, offsets, spares = grouped.join(
-        groups, lengths, intake, lambda path: spare.get(str(path[0]))
+        map(arrays_of, groups), lengths, intake, lambda path: spare.get(path[0])
     )
-    if ("terminated",) in columns:
-        columns["terminated",] = assemble.flag_column("terminations", columns["terminated",])
+    if flags:
+        columns["terminated",] = np.concatenate(list(flags.values()))
     finals = nest.under(spares, "obs")
     if finals.keys() != nest.under(columns, "obs").keys():
         raise ValueError("observations must have one row more than their episode has steps")
@@ -71,8 +72,16 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
         {("reset_infos", *p[1:]): c for p, c in nest.under(spares, "infos").items()}
     )
     return Episodes(
-        columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(file, list(groups))
+        columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(groups.values())
     )
+
+
+def _terminations(name: str, group: Group, intake: Intake) -> Array:
+    fields.require(zip(group.links), NAMES, name)
+    stored = group.open("terminations")
+    if not isinstance(stored, Stored) or not stored.shape:
+        raise ValueError(f"{name}/terminations must be an array with a row for each step")
+    return assemble.flag_column(stored.name, intake.read({0: stored})[0])
 
 
 def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]]:
@@ -86,10 +95,10 @@ def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]
     }
 
 
-def _seeds(file: Hdf5, names: list[str]) -> dict[str, Array]:
+def _seeds(groups: Iterable[Group]) -> dict[str, Array]:
     seeds = []
-    for name in names:
-        seed = file.attribute(name, "seed")
+    for group in groups:
+        seed = group.number("seed")
         if not isinstance(seed, int) or seed < 0:
             return {}
         seeds.append(seed)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Hdf5, plain
-from episodic.formats.intake import Intake
+from episodic.formats.containers.hdf5 import Group, Hdf5, plain
+from episodic.formats.intake import Intake, Stored
 from episodic.formats.readers import fields, grouped
 from episodic.primitives import nest
+from episodic.primitives.arrays import Array
+from episodic.primitives.nest import Path
 from episodic.sources import assemble
 from episodic.sources.episodes import Episodes
 
@@ -17,35 +20,36 @@ NAMES = {"actions": "action", "rewards": "reward", "dones": "terminated"}
 
 
 def read(file: Hdf5, intake: Intake, mask: str | None = None) -> Episodes:
-    groups = grouped.by_episode(file.arrays, ("data",), r".*")
-    listed = intake.read(nest.under(file.arrays, "mask"))
-    masks = {nest.name_of(path[1:]): set(plain(names.ravel())) for path, names in listed.items()}
-    if mask is not None:
-        if mask not in masks:
-            raise ValueError(f"there is no mask {mask!r}; the masks are {sorted(masks)}")
-        groups = {name: group for name, group in groups.items() if name in masks[mask]}
+    data, listed = file.root.open("data"), file.root.open("mask")
+    assert isinstance(data, Group)  # that is how the format is told
+    listings = intake.read(listed.arrays() if isinstance(listed, Group) else {})
+    masks = {nest.name_of(path): set(plain(names.ravel())) for path, names in listings.items()}
+    if mask is not None and mask not in masks:
+        raise ValueError(f"there is no mask {mask!r}; the masks are {sorted(masks)}")
+    groups = grouped.episode_groups(data, lambda name: mask is None or name in masks[mask])
+    last_rows: list[dict[Path, Array]] = []
 
-    lengths, following = [], []
-    for name, group in groups.items():
-        fields.require(group, ["actions"], name)
-        lengths.append(fields.common_rows(group.values()))
-        following.append({("obs", *p[1:]): group.pop(p) for p in nest.under(group, "next_obs")})
-        groups[name] = fields.renamed(group, NAMES)
-    columns, offsets, _ = grouped.join(groups, lengths, intake, lambda _: None)
+    def demonstrations() -> Iterator[grouped.Arrays]:
+        for group in groups.values():
+            arrays = group.arrays()
+            fields.common_rows(arrays.values())
+            following = {("obs", *p[1:]): arrays.pop(p) for p in nest.under(arrays, "next_obs")}
+            arrays = fields.renamed(arrays, NAMES)
+            yield arrays  # after which their sizes are known to be safe
+            paths = [path for path in intake.wanted(arrays) if path in following]
+            last_rows.append({path: _last_row(following[path], arrays[path]) for path in paths})
+
+    lengths = {name: _length(name, group) for name, group in groups.items()}
+    columns, offsets, _ = grouped.join(demonstrations(), lengths, intake, lambda _: None)
     if ("terminated",) in columns:
         columns["terminated",] = assemble.flag_column("dones", columns["terminated",])
 
     obs = nest.under(columns, "obs")
-    known = np.array([bool(obs) and obs.keys() <= arrays.keys() for arrays in following], bool)
+    known = np.array([bool(obs) and obs.keys() == rows.keys() for rows in last_rows], bool)
     finals = {path: column.take(offsets[1:] - 1, 0) for path, column in obs.items()}
     for number in np.flatnonzero(known):
         for path, final in finals.items():
-            array = following[number][path]
-            if array.shape[1:] != final.shape[1:]:
-                raise ValueError(
-                    f"{array.name} has rows of shape {array.shape[1:]}, not {final.shape[1:]}"
-                )
-            final[number] = array.last_row()[0]
+            final[number] = last_rows[number][path][0]
 
     metadata = file.attributes("data")
     if "env_args" in metadata:
@@ -64,3 +68,14 @@ def read(file: Hdf5, intake: Intake, mask: str | None = None) -> Episodes:
         metadata=metadata,
         per_episode=labels,
     )
+
+
+def _length(name: str, group: Group) -> int:
+    fields.require(zip(group.links), ["actions"], name)
+    return fields.common_rows(group.arrays(["actions"]).values())
+
+
+def _last_row(next_obs: Stored, obs: Stored) -> Array:
+    if next_obs.shape != obs.shape:
+        raise ValueError(f"{next_obs.name} has shape {next_obs.shape}, not {obs.shape}")
+    return next_obs.last_row()
