@@ -21,7 +21,7 @@ USER_BLOCK = 512
 TABLE_COLUMNS = 3  # each array's offset, bytes and checksum, as little-endian uint64
 
 _PAGE = 4096
-_PIECE = 256 * _PAGE  # small enough to be summed while it is still in the cache
+_PIECE = 512 * _PAGE  # small enough to be summed while it is still in the cache
 
 
 class Header(NamedTuple):
@@ -55,7 +55,7 @@ def with_piece(checksum: int, piece: Array) -> int:
     NumPy adds ten times as fast as zlib's CRC runs, and any one changed word changes its sum.
     """
     whole = len(piece) - len(piece) % _PAGE
-    sums = np.add.reduce(piece[:whole].view("<u8").reshape(-1, _PAGE // 8), 1)
+    sums = np.einsum("ij->i", piece[:whole].view("<u8").reshape(-1, _PAGE // 8))
     return zlib.crc32(piece[whole:].data, zlib.crc32(sums.astype("<u8", copy=False).data, checksum))
 
 
