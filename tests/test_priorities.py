@@ -6,6 +6,7 @@ import pytest
 from support import as_kind, assert_frequencies, assert_same, feed, model_of, source_of
 
 import episodic as ep
+from episodic.primitives.sum_tree import SumTree
 
 
 def prioritized(source, view=None, **settings):
@@ -140,6 +141,24 @@ def test_a_copy_draws_the_same_batches_from_a_deep_tree():
     for _ in range(50):
         sampler.update(sampler.sample(301)["id"], rng.lognormal(0, 2, 301))
     assert_same(pickle.loads(pickle.dumps(sampler)).sample(100_000), sampler.sample(100_000))
+
+
+@pytest.mark.parametrize("spread", [3, 1000])  # near enough for rejection, and too far
+def test_a_deep_tree_is_exact_however_it_draws(spread):
+    sampler, kinds = prioritized(steps(90_000), alpha=1, epsilon=0), np.arange(90_000) % 300
+    priorities = np.select([kinds == 0, kinds < 100, kinds < 290], [spread, 2, 1], 0)
+    sampler.update(np.arange(90_000), priorities)
+    drawn = np.concatenate([sampler.sample(size)["id"] for size in [7] * 500 + [200_000]])
+    masses = {spread: spread, 2: 2 * 99, 1: 190}
+    chances = {priority: mass / sum(masses.values()) for priority, mass in masses.items()}
+    assert_frequencies(priorities[drawn], chances)
+
+
+def test_a_tree_is_exact_when_its_probes_mislead():
+    tree = SumTree(100_000)
+    tree.leaves[tree._probes[::2]], tree.leaves[tree._probes[1::2]] = 1, 2
+    tree.touch()
+    assert_frequencies(tree.draw(np.random.default_rng(0), 30_000, 2)[1], {1: 1 / 3, 2: 2 / 3})
 
 
 def test_priorities_take_at_most_16_bytes_a_step():

@@ -115,6 +115,22 @@ def test_workers_never_repeat_each_other(method):
     assert len(streams) == 3
 
 
+def large_batch_is_right(sampler):
+    batch = sampler.sample(5000)
+    parts = [sampler.get(ids) for ids in batch["id"].reshape(50, 100)]
+    assert_same(batch, {key: np.concatenate([part[key] for part in parts]) for key in batch})
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_batch_shared_with_the_helper_thread_is_the_same_also_after_a_fork(kind):
+    sampler = ep.Sampler(source_of(model_of([10, 100]), kind), ep.Transitions(2, 0.5), seed=0)
+    large_batch_is_right(sampler)
+    child = multiprocessing.get_context("fork").Process(target=large_batch_is_right, args=[sampler])
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
 def test_an_epoch_skips_what_is_evicted_meanwhile_and_fills_its_batches():
     buffer = feed(ep.Buffer(10), range(11))
     sampler = ep.Sampler(buffer, ep.Transitions())

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from episodic.metrics.recent import Recent
+from episodic.metrics.staging import LENGTH, REWARD, Staging
 from episodic.metrics.tally import tally
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, claim, has_false, singly
+from episodic.primitives.arrays import INT, Array, Index, claim, has_false
 from episodic.primitives.autoreset import Autoreset, autoreset_of
 from episodic.primitives.checks import as_array, as_flags, conform, finite, whole_number
 from episodic.primitives.process import fork_safe_lock
@@ -19,9 +20,8 @@ from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Saveable, State
 from episodic.sources.episodes import Episodes
 
-_OWN = ("return", "episode_length")  # the first two signals; a length is the sum of ones
+_OWN = ("return", "episode_length")  # the names of the first two signals
 _DOUBLE = np.dtype(np.float64)
-_NUMBERS = (float, int, np.float64, np.float32)
 _ALL = slice(None)
 
 
@@ -69,14 +69,7 @@ class EpisodeStats(Saveable):
         capacity = None if self.episodes_per_env else self.window
         self._recent = [Recent(capacity) for _ in range(count)]
         self._running, self._totals = np.zeros((count, width)), np.zeros(count)
-        # Single steps wait in a rollout, as summing hundreds of them costs little more than one.
-        length = max(16, min(256, 65536 // width))
-        self._waiting, self._waiting_ends = (
-            np.ones((count, length, width)),
-            np.zeros((length, width), bool),
-        )
-        self._reward_rows = list(self._waiting[0])
-        self._num_waiting = 0
+        self._staged = Staging(count, self._autoreset.lead)
 
     @property
     def num_envs(self) -> int | None:
@@ -90,14 +83,11 @@ class EpisodeStats(Saveable):
         """Call after every `env.reset()`. It drops unfinished episodes."""
         with self._lock:
             lanes = _ALL if envs is None else self._autoreset.chosen(envs)[0]
-            if self._num_waiting and not self._just_ended(lanes):
+            if self._staged.count and not self._staged.just_ended(lanes):
                 self._sum_waiting()
-            if not self._num_waiting:
+            if not self._staged.count:
                 self._running[:, lanes] = 0
             self._autoreset.restart(lanes)
-
-    def _just_ended(self, lanes: Index | slice) -> bool:
-        return not has_false(self._waiting_ends[self._num_waiting - 1, lanes])
 
     def update(
         self,
@@ -112,7 +102,7 @@ class EpisodeStats(Saveable):
         is no axis E. Extra signals have the reward's shape, and are summed for each episode."""
         self._lock.acquire()  # `with` would add a tenth to the time
         try:
-            if self._steady and envs is None and not signals and self._take_plain(reward):
+            if self._steady and envs is None and not signals and self._staged.put_reward(reward):
                 self._stage(terminated, truncated)
             elif isinstance(reward, Episodes):
                 self._update_episodes(reward, signals)
@@ -121,38 +111,22 @@ class EpisodeStats(Saveable):
         finally:
             self._lock.release()
 
-    def _take_plain(self, reward: Any) -> bool:
-        """Put one step's finite floats in the next waiting row. False: look more closely."""
-        row, lead = self._reward_rows[self._num_waiting], self._autoreset.lead
-        if not lead:
-            row[0] = number = reward if type(reward) in _NUMBERS else math.nan
-            return math.isfinite(number)
-        if type(reward) is not np.ndarray or reward.shape != lead or reward.dtype.kind != "f":
-            return False
-        row[...] = reward
-        return math.isfinite(row.dot(row))
-
     def _stage(self, terminated: Any, truncated: Any) -> None:
         """Commit the next waiting row, whose values are in place."""
-        autoreset, row = self._autoreset, self._num_waiting
+        autoreset, staged = self._autoreset, self._staged
         if not autoreset.no_ends(terminated, truncated):
             ended = _ended(terminated, truncated, autoreset.lead).ravel()
             resets = autoreset.reset_rows(_ALL, ended)
             if resets is not None:
-                self._erase(row, resets)
-            self._waiting_ends[row] = ended
+                staged.resets[staged.count] = resets
+            staged.ends[staged.count] = ended
             autoreset.advance(_ALL, ended)
         elif autoreset.pending:
-            self._erase(row, autoreset.resetting)
+            staged.resets[staged.count] = autoreset.resetting
             autoreset.restart(_ALL)
-        self._num_waiting = row + 1
-        if row + 1 == len(self._reward_rows):
+        staged.count += 1
+        if staged.count == staged.room:
             self._sum_waiting()
-
-    def _erase(self, row: int, resets: Array) -> None:
-        """Reset rows are no steps, so they add nothing, not even to the length."""
-        for env in singly(resets.nonzero()[0]):
-            self._waiting[:, row, env] = 0
 
     def _update_steps(
         self, reward: Any, terminated: Any, truncated: Any, envs: Any, signals: dict[str, Any]
@@ -165,10 +139,8 @@ class EpisodeStats(Saveable):
                 f"reward has shape {shape}; give one step {lead} or a rollout, for "
                 f"num_envs={self.num_envs}"
             )
-        rollout, picked = (
-            (shape[0] if shape != lead else 1, lead[0] if lead else 1),
-            lanes if masked else _ALL,
-        )
+        rollout = (1 if shape == lead else shape[0], math.prod(lead))
+        picked = lanes if masked else _ALL
         ended = _ended(terminated, truncated, shape).reshape(rollout)[:, picked]
         values = [
             finite(name, conform(name, value, _DOUBLE, shape).reshape(rollout)[:, picked])
@@ -178,9 +150,8 @@ class EpisodeStats(Saveable):
 
         self._settle(signals)
         if shape == lead and envs is None:
-            self._waiting[0, self._num_waiting] = values[0][0]
-            for signal, value in enumerate(values[1:], len(_OWN)):
-                self._waiting[signal, self._num_waiting] = value[0]
+            for number, value in zip([REWARD, *range(len(_OWN), len(self._running))], values):
+                self._staged.signals[number, self._staged.count] = value[0]
             self._stage(terminated, truncated)
         elif len(ended):
             block = np.zeros((len(self._running), len(ended), len(self._counted)))
@@ -224,22 +195,20 @@ class EpisodeStats(Saveable):
             self._settled, self._steady = True, not signals
 
     def _sum_waiting(self) -> None:
-        if self._num_waiting:
-            count, self._num_waiting = self._num_waiting, 0
-            self._sum(self._waiting[:, :count], self._waiting_ends[:count])
-            self._waiting[1, :count], self._waiting_ends[:count] = 1, False
+        if self._staged.count:
+            with self._staged.drained() as rollout:
+                self._sum(*rollout)
 
     def _sum(self, signals: Array, ended: Array) -> None:
         totals, finished, envs = tally(signals, ended, self._running)
         if self.episodes_per_env:
-            finished = finished[
-                :, claim(self._counted, envs, np.ones_like(envs)) < self.episodes_per_env
-            ]
+            earlier = claim(self._counted, envs, np.ones_like(envs))
+            finished = finished[:, earlier < self.episodes_per_env]
         self._note(totals, finished)
 
     def _note(self, totals: Array, finished: Array) -> None:
         self._totals += totals
-        self._steps += int(totals[1])
+        self._steps += int(totals[LENGTH])
         self._episodes += finished.shape[1]
         for recent, sums in zip(self._recent, finished):
             recent.extend(sums)
@@ -252,11 +221,11 @@ class EpisodeStats(Saveable):
     @property
     def returns(self) -> Array:
         """Of the episodes in the window, oldest first."""
-        return self._latest(0)
+        return self._latest(REWARD)
 
     @property
     def lengths(self) -> Index:
-        return self._latest(1).astype(INT)
+        return self._latest(LENGTH).astype(INT)
 
     @property
     def done(self) -> bool:
@@ -271,7 +240,7 @@ class EpisodeStats(Saveable):
         """Python numbers. Averages and extremes are NaN until an episode ends; a signal's total
         counts every step, as `environment_steps` does."""
         with self._lock:
-            returns = self._latest(0)
+            returns = self._latest(REWARD)
             means = {
                 f"average_{name}": recent.mean()
                 for name, recent in zip(_OWN + self._extras, self._recent)

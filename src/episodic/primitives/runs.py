@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, put_rows, ranges
+from episodic.primitives.arrays import Array, Index, has_false, put_rows, ranges
 
 _LONG = 48  # rows, above which one slice for each run beats one index for each row
 
@@ -23,6 +23,13 @@ class Runs:
     """
 
     def __init__(self, sources: Index, targets: Index, lengths: Index) -> None:
+        apart = (sources[1:] != (sources + lengths)[:-1]) | (
+            targets[1:] != (targets + lengths)[:-1]
+        )
+        if has_false(apart):  # join the runs that follow on from each other
+            firsts = np.append(True, apart).nonzero()[0]
+            sources, targets = sources[firsts], targets[firsts]
+            lengths = np.add.reduceat(lengths, firsts)
         self.sources, self.targets, self.lengths = sources, targets, lengths
         self._long, self._total = are_long(lengths), int(lengths.sum())
 

@@ -13,20 +13,23 @@ LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digi
 
 _FAN = 16
 _TOP = 4096  # a level this small has no parents
-_MOST_TRIES = 8  # for each draw from the top level, above which searching it is faster
+_SHORT = 256
+_MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
+_PROBES = np.arange(256) * 0.6180339887 % 1  # spread evenly, and in step with no lane's length
+_NONE = np.zeros(0, INT)
 _BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
 
 
 class SumTree:
     """Each node holds the sum of its 16 children, always added up afresh, so nothing drifts.
 
-    Write to `leaves`, and tell `touch` which; the sums follow before the next draw. A draw
-    depends only on the leaves and the generator.
+    Write to `leaves`, and tell `touch` which; the sums follow when they are next needed. A draw
+    depends only on the leaves and its arguments.
 
     >>> tree = SumTree(1000)
     >>> tree.leaves[7] = 2.0
     >>> tree.touch(np.array([7]))
-    >>> tree.total(), tree.draw(np.random.default_rng(0), 3)[0]
+    >>> tree.total(), tree.draw(np.random.default_rng(0), 3, ceiling=2.0)[0]
     (2.0, array([7, 7, 7]))
     """
 
@@ -35,12 +38,15 @@ class SumTree:
         while size > _TOP * _FAN**depth:
             depth += 1
         top = max(1, -(-size // _FAN**depth))
+        top += -top % _FAN if top > _SHORT else 0
         levels = [_aligned_zeros(top * _FAN**below) for below in range(depth, -1, -1)]
         self.leaves, self._top = levels[0], levels[-1]
         self._upward = [(low.reshape(-1, _FAN), high) for low, high in pairwise(levels)]
         self._downward = [families for families, _ in reversed(self._upward)]
         self._prefix, self._ones = np.tri(_FAN, dtype=WEIGHT), np.ones(_FAN)
-        self._fan, self._num_top = constant(_FAN), constant(top, _DOUBLE)
+        self._fan = constant(_FAN)
+        self._probes = (_PROBES * size).astype(INT)
+        self._probe_shares = np.full(len(_PROBES), size / len(self.leaves) / len(_PROBES), WEIGHT)
         self._top_ones = _aligned_zeros(top)
         self._top_ones += 1
         self._touched: list[Index] = []
@@ -61,62 +67,92 @@ class SumTree:
         return self._total
 
     def _add_up(self) -> None:
-        # Summing in float64 makes the float32 result independent of the order of the additions.
         touched = self._touched
-        nodes = (
-            None if not touched else touched[0] if len(touched) == 1 else np.concatenate(touched)
-        )
+        nodes = np.concatenate(touched) if len(touched) > 1 else touched[0] if touched else None
         for families, parents in self._upward:
             if nodes is None or len(nodes) >= len(parents):
                 for at in range(0, len(parents), _TOP):
-                    parents[at : at + _TOP] = (
-                        families[at : at + _TOP].astype(_DOUBLE).dot(self._ones)
-                    )
+                    parents[at : at + _TOP] = self._sums_of(families[at : at + _TOP])
             else:
                 nodes = nodes // self._fan
-                parents[nodes] = (
-                    families.take(nodes, 0).astype(_DOUBLE).dot(self._ones).astype(WEIGHT)
-                )
+                parents[nodes] = self._sums_of(families.take(nodes, 0))
         self._total = float(self._top.dot(self._top_ones))
         self._touched, self._backlog = [], 0
 
-    def draw(self, rng: np.random.Generator, size: int) -> tuple[Index, Array]:
-        """Leaves in proportion to their weights, and those weights. `total()` must be above zero.
+    def draw(self, rng: np.random.Generator, size: int, ceiling: float) -> tuple[Index, Array]:
+        """Leaves in proportion to their weights, and those weights; none if all are zero.
 
-        Each level gets random numbers of its own: what is left of one number after subtracting a
-        huge sibling has no digits to choose among tiny children.
+        No leaf may be above `ceiling`. While the leaves are near it, they are drawn by rejection,
+        and the sums are not needed. The probes only guess at that; either way is exact.
         """
-        nodes = self._draw_top(rng, size)
-        shares = rng.random((len(self._downward), size), WEIGHT)
-        for families, share in zip(self._downward, shares):
+        nodes = _NONE
+        mean = float(self.leaves[self._probes].dot(self._probe_shares))
+        if ceiling < _MOST_TRIES * mean:
+            nodes = _by_rejection(rng, self.leaves, ceiling, ceiling / mean, size)
+        if len(nodes) < size:
+            if not self.total():
+                return _NONE, self.leaves[:0]
+            tops = self._draw_level(rng, self._top, size - len(nodes))
+            nodes = _joined(nodes, self._descend(rng, tops, self._downward))
+        weights = self.leaves[nodes]
+        if size and not smallest(weights):  # a matrix product need not round equal prefixes alike
+            return self.draw(rng, size, ceiling)
+        return nodes, weights
+
+    def _draw_level(self, rng: np.random.Generator, sums: Array, size: int) -> Index:
+        """Sums of many leaves are nearly equal unless one is huge, so rejection mostly serves.
+        If not, a long level is given parents for this once, and a short one is searched."""
+        ceiling, nodes = largest(sums), _NONE
+        tries = ceiling * len(sums) / self._total
+        if tries < _MOST_TRIES:
+            nodes = _by_rejection(rng, sums, ceiling, tries, size)
+        wanted = size - len(nodes)
+        if not wanted:
+            return nodes
+        if len(sums) > _SHORT:
+            families = sums.reshape(-1, _FAN)
+            parents = self._draw_level(rng, self._sums_of(families), wanted)
+            return _joined(nodes, self._descend(rng, parents, [families]))
+        cumulative = sums.astype(_DOUBLE).cumsum()
+        return _joined(nodes, cumulative.searchsorted(rng.random(wanted) * cumulative[-1], "right"))
+
+    def _descend(self, rng: np.random.Generator, nodes: Index, levels: list[Array]) -> Index:
+        """Each level gets random numbers of its own: what is left of one number after subtracting
+        a huge sibling has no digits to choose among tiny children."""
+        for families, share in zip(levels, rng.random((len(levels), len(nodes)), WEIGHT)):
             sums: Array = self._prefix.dot(families.take(nodes, 0).T)  # prefix sums, as a product
             nodes = nodes * self._fan
             nodes += _first_above(sums, share * sums[-1])
-        weights = self.leaves[nodes]
-        if smallest(weights) == 0:  # a matrix product need not round equal prefixes alike
-            return self.draw(rng, size)
-        return nodes, weights
+        return nodes
 
-    def _draw_top(self, rng: np.random.Generator, size: int) -> Index:
-        """Sums of many leaves are nearly equal unless one is huge, so rejection beats a search."""
-        top, total = self._top, self.total()
-        ceiling = largest(top)
-        tries = ceiling * len(top) / total
-        if tries > _MOST_TRIES:
-            cumulative = top.cumsum(dtype=_DOUBLE)
-            found: Index = cumulative.searchsorted(rng.random(size) * cumulative[-1], "right")
-            return found
-        spots = rng.random(int((size + 3 * size**0.5 + 2) * tries))
-        spots *= self._num_top
-        nodes = spots.astype(INT)
-        spots -= nodes  # the fraction is a second random number
-        spots *= ceiling
-        nodes = nodes[(spots < top[nodes]).nonzero()[0][:size]]
-        return (
-            nodes
-            if len(nodes) == size
-            else np.append(nodes, self._draw_top(rng, size - len(nodes)))
-        )
+    def _sums_of(self, families: Array) -> Array:
+        """Adding in float64 makes the float32 result independent of the order of the additions."""
+        sums: Array = families.astype(_DOUBLE).dot(self._ones)
+        return sums.astype(WEIGHT)
+
+
+def _joined(first: Index, second: Index) -> Index:
+    return np.concatenate([first, second]) if len(first) else second
+
+
+def _by_rejection(
+    rng: np.random.Generator, weights: Array, ceiling: float, tries: float, size: int
+) -> Index:
+    """`size` indices, if about one in `tries` is kept; perhaps fewer, if that was far out."""
+    nodes = _NONE
+    for _ in range(3):
+        wanted = size - len(nodes)
+        spots = rng.random(int((wanted + 2 * wanted**0.5 + 2) * tries))
+        spots *= constant(len(weights), _DOUBLE)
+        whole = np.floor(spots)
+        spots -= whole  # the fraction is a second random number
+        spots *= constant(ceiling, _DOUBLE)
+        proposed = whole.astype(INT)
+        kept = proposed[(spots.astype(WEIGHT) < weights[proposed]).nonzero()[0][:wanted]]
+        nodes = _joined(nodes, kept)
+        if len(nodes) == size:
+            break
+    return nodes
 
 
 def _first_above(sums: Array, thresholds: Array) -> Index:

@@ -60,7 +60,7 @@ class Priorities:
         self._alpha = constant(settings.alpha, _DOUBLE)
         self._epsilon = constant(settings.epsilon, _DOUBLE)
         self._may_be_tiny = self._mass_of(0) <= LIGHTEST or settings.epsilon == 0
-        self._top_priority = 1.0
+        self._raise_top(1.0)
         self._allocate()
 
     def _allocate(self) -> None:
@@ -78,6 +78,9 @@ class Priorities:
         except OverflowError:
             return math.inf
 
+    def _raise_top(self, priority: float) -> None:
+        self._top_priority, self._top_mass = priority, self._mass_of(priority)
+
     # Following the buffer
 
     def _catch_up(self) -> None:
@@ -88,7 +91,7 @@ class Priorities:
             return
         heads, frontier = store.heads.copy(), store.frontier(rule.finished_only)
         new = store.rows_between(self._seen_heads, heads)
-        self._parked[new], self._tree.leaves[new] = self._mass_of(self._top_priority), 0
+        self._parked[new], self._tree.leaves[new] = self._top_mass, 0
         self._eligible[new] = False
         # Anchors appear just behind the frontier. In a ring, they vanish just ahead of the head.
         if store.clears != self._seen_clears:
@@ -139,9 +142,8 @@ class Priorities:
         size = math.prod(shape)
         fresh = self._fresh.take(size, self._servable) if self._fresh.runs else None
         wanted = size if fresh is None else size - len(fresh)
-        if wanted and self._tree.total() > 0:
-            rows, mass = self._tree.draw(rng, wanted)
-        else:
+        rows, mass = self._tree.draw(rng, wanted, self._top_mass)
+        if len(rows) < wanted:
             rows, mass = self._uniform.draw(rng, wanted), np.ones(wanted, WEIGHT)
         if fresh is not None:
             rows = np.concatenate([fresh, rows])
@@ -181,7 +183,7 @@ class Priorities:
         _set_largest(self._tree.leaves, rows, mass)
         self._tree.touch(rows)
         if top > self._top_priority:
-            self._top_priority = top
+            self._raise_top(top)
         return len(rows)
 
     # Saving
@@ -203,7 +205,7 @@ class Priorities:
         self._parked, self._eligible = state["parked"], state["eligible"]
         self._tree.leaves[: len(self._parked)] = state["mass"]
         self._tree.touch()
-        self._top_priority = state["top_priority"]
+        self._raise_top(state["top_priority"])
         if len(state["fresh"]):
             self._fresh.runs.append(state["fresh"])
         self._seen_version, self._seen_clears, self._seen_heads, self._seen_frontier = state["seen"]

@@ -144,10 +144,11 @@ class Sampler(Saveable):
         return _finished(batch, shape)
 
     def _gather(self, rows: Index, rng: np.random.Generator) -> FlatBatch:
+        ids = self._store.ids_of(rows)
         batch = (self._read or self._prepare())(rows)
         for reader in self._goal_readers:
             batch |= reader(rows, rng)
-        batch["id"] = self._store.ids_of(rows)
+        batch["id"] = ids
         return batch
 
     def can_sample(self) -> bool:

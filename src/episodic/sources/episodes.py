@@ -205,8 +205,9 @@ class Episodes(Saveable):
         if isinstance(chosen, int):
             return self._episode(chosen)
         runs, offsets = elements_of(self._offsets, chosen)
+        columns = {p: c for p, c in self._columns.items() if p != ("truncated",)}  # it is implied
         return Episodes(
-            {path: runs.gather(column, offsets[-1]) for path, column in self._columns.items()},
+            {path: runs.gather(column, offsets[-1]) for path, column in columns.items()},
             offsets,
             _taken(self._finals, chosen),
             self._known[chosen],

@@ -140,8 +140,7 @@ class Ring(Store):
         return self.heads.copy()
 
     def random_rows(self, uniform: Array) -> Index:
-        used = self.width if self._wrapped else largest(self.heads)
-        if used >= self.size:
+        if self._wrapped or (used := largest(self.heads)) >= self.size:
             return (uniform * self._num_rows).astype(INT)
         rows = (uniform * constant(used * self.num_lanes, np.float64)).astype(INT)
         if self.num_lanes > 1 and used:

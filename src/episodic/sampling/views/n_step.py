@@ -36,28 +36,28 @@ class NStep:
                     f"{self.discounts.shape[1:]}"
                 )
             self.discounts = self.discounts.ravel()
-        # gamma**m by m - 1 and the mark of the last step.
-        alive = ~marks.terminated(np.arange(UNSTORED + 1, dtype=np.uint8))
-        self.bootstrap = (self.powers[1:, None] * alive).astype(np.float32)
+        self.bootstrap = self.powers[1:].astype(np.float32)  # gamma**m, by m - 1
 
     def __call__(self, anchors: Index, batch: FlatBatch) -> Index:
         """Put `reward` and `discount` into the batch, and return the row of each last step."""
         store = self.store
         rows = anchors + self.steps  # [n, B]
-        row_marks = store.marks.take(rows, mode="clip")
+        row_marks = store.marks.take(rows, None, None, "clip")
         counted = None
         if marks.all_plain(row_marks):
             last: Index = rows[-1]
-            discount = self.bootstrap[-1, :1].repeat(len(anchors))
+            discount = self.bootstrap[-1:].repeat(len(anchors))
         else:
-            if UNSTORED in row_marks.tobytes():  # perhaps the ring's end, and not its head
+            wrapped = UNSTORED in row_marks.tobytes()  # perhaps the ring's end, and not its head
+            if wrapped:
                 slots, positions = store.place(anchors)
                 rows = store.rows_at(slots, positions + self.steps)
                 row_marks = store.marks[rows]
             counted = self._counted(row_marks)
-            further = np.add.reduce(counted[1:], 0, INT)
-            last = rows.ravel()[further * len(anchors) + np.arange(len(anchors))]
-            discount = self.bootstrap.ravel()[further * (UNSTORED + 1) + store.marks[last]]
+            further = np.add.reduce(counted[1:].astype(INT))
+            last = rows[further, np.arange(len(anchors))] if wrapped else anchors + further
+            discount = self.bootstrap[further]
+            discount[marks.terminated(store.marks[last])] = 0
 
         weights: Any = None
         if self.discounts is not None:
@@ -68,7 +68,7 @@ class NStep:
             rewards = self._gathered(column, rows, counted, 0)
             if weights is not None:
                 rewards = rewards * along_rows(weights, rewards.ndim)
-            total = self.powers[:-1].dot(rewards.reshape(self.n, rewards[0].size))
+            total = self.powers[:-1].dot(rewards.reshape(self.n, rewards.size // self.n))
             batch[key] = total.reshape(rewards.shape[1:]).astype(
                 column.dtype if column.dtype.kind in "fc" else np.float32
             )
@@ -78,18 +78,16 @@ class NStep:
     def _counted(self, row_marks: Array) -> Array:
         """Which of the steps [n, B] belong to their anchor's return."""
         counted = row_marks < self.unusable
-        goes_on = row_marks == _PLAIN
+        counted[1:] &= row_marks[:-1] == _PLAIN
         if self.n > 8:
-            counted[1:] &= np.logical_and.accumulate(goes_on[:-1], 0)
-            return counted
-        for step in range(1, self.n):  # for a small n, faster than accumulating down the columns
-            counted[step] &= goes_on[step - 1]
-            goes_on[step] &= goes_on[step - 1]
+            return np.logical_and.accumulate(counted)
+        for step in range(2, self.n):  # for a small n, faster than accumulating down the columns
+            counted[step] &= counted[step - 1]
         return counted
 
     @staticmethod
     def _gathered(column: Array, rows: Index, counted: Array | None, neutral: int) -> Array:
-        values = column.take(rows, 0, mode="clip")
+        values = column.take(rows, 0, None, "clip")
         if counted is not None:
             values[~counted] = neutral
         return values

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, copy_rows, singly
 from episodic.primitives.checks import checked_names, real_number, whole_number
-from episodic.primitives.nest import Path
+from episodic.primitives.helper import share
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Key, Reader, View
 from episodic.sampling.views.n_step import NStep
+from episodic.sampling.views.stacks import Stacks
 from episodic.sources import marks
 from episodic.sources.marks import FLAGS
 from episodic.sources.store import Store
+
+_MANY = 2048  # rows, from which a second thread saves more than it takes to wake it
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,9 @@ class Transitions(View):
 
 class _TransitionReader:
     def __init__(self, store: Store, view: Transitions) -> None:
-        self.store, self.stack = store, view.stack
+        self.store = store
         picks = base.picks(store, view.fields, next_obs=True)
+        self.template: dict[Key, Any] = dict.fromkeys(pick.key for pick in picks)  # fixes the order
         self.n_step = None
         if view.gamma is not None:
             picks = [pick for pick in picks if pick.key != "discount"]
@@ -68,20 +73,18 @@ class _TransitionReader:
             reads_next = view.eligibility(store).reads_next
             self.n_step = NStep(store, view.n_step, view.gamma, summed, reads_next)
 
-        # For each stacked leaf, the keys that want it now (0) and next (1).
-        self.stacked: dict[Path, dict[int, Key]] = {}
+        self.stacks = None
         if view.stack is not None:
-            for key, kind, path, _ in picks:
-                if path in store.finals:
-                    self.stacked.setdefault(path, {})[int(kind == "next_obs")] = key
-            picks = [pick for pick in picks if pick.path not in self.stacked]
-            self.frames = np.arange(1 - view.stack, 1) + np.arange(2)[:, None, None]
-            every_step = np.arange(1 - view.stack, view.n_step)[None, None]
-            self.reach = self.frames if view.n_step == 1 else every_step  # whose marks matter
+            stacked = [pick for pick in picks if pick.path in store.finals]
+            picks = [pick for pick in picks if pick not in stacked]
+            self.stacks = Stacks(store, stacked, view.stack, view.n_step)
 
-        self.columns = [
-            (key, store.columns[path]) for key, kind, path, _ in picks if kind == "column"
+        columns = [pick for pick in picks if pick.kind == "column"]
+        self.obs = [(key, store.columns[path]) for key, _, path, _ in columns if path[0] == "obs"]
+        self.others = [
+            (key, store.columns[path]) for key, _, path, _ in columns if path[0] != "obs"
         ]
+        self.columns = self.obs + self.others  # obs first, while next_obs has it in the cache
         self.flags = [(key, FLAGS[path]) for key, kind, path, _ in picks if kind == "flag"]
         self.following = [
             (key, path, store.columns[path][1:])
@@ -92,24 +95,27 @@ class _TransitionReader:
 
     def __call__(self, rows: Index) -> FlatBatch:
         store = self.store
-        batch: FlatBatch = {}
-        for key, column in self.columns:
-            batch[key] = column[rows] if column.ndim == 1 else column.take(rows, 0)
+        batch = self.template.copy()
+        shared = len(rows) >= _MANY and self.obs and self.others
+        finish = share(partial(_read_columns, self.others, rows, batch)) if shared else None
         last = rows if self.n_step is None else self.n_step(rows, batch)
         last_marks = store.marks[last]
         if marks.all_plain(last_marks):
             for key, _ in self.flags:
                 batch[key] = np.zeros(len(rows), bool)
             for key, _, shifted in self.following:
-                batch[key] = shifted.take(last, 0)
+                batch[key] = shifted.take(last, 0, None, "clip")
         else:
             for key, flag in self.flags:
                 batch[key] = flag(last_marks)
             self._read_next_obs(last, last_marks, batch)
-        if self.stacked:
-            self._read_stacks(rows, last, batch)
+        _read_columns(self.obs if finish else self.columns, rows, batch)
         for kind in self.counters:
             batch[kind] = store.timesteps(rows) if kind == "timestep" else store.ids_of(rows).copy()
+        if self.stacks is not None:  # last, as copying frames empties the cache
+            self.stacks(rows, last, batch)
+        if finish:
+            finish()
         return batch
 
     def _read_next_obs(self, last: Index, last_marks: Array, batch: FlatBatch) -> None:
@@ -124,29 +130,7 @@ class _TransitionReader:
             for at, slots in ends:
                 copy_rows(values, at, store.finals[path], slots)
 
-    def _read_stacks(self, rows: Index, last: Index, batch: FlatBatch) -> None:
-        """Both stacks of a leaf come from one allocation: with two, the allocator hands the
-        memory back after every batch, and the page faults cost more than the copy."""
-        store = self.store
-        nearby = rows[:, None] + self.reach
-        slots = None
-        if not marks.all_plain(store.marks.take(nearby[0], None, None, "wrap")):
-            slots, now = store.place(rows)
-            places = (
-                np.array([now, now if last is rows else store.place(last)[1]])[:, :, None]
-                + self.frames
-            )
-            np.maximum(places, store.start[slots][:, None], out=places)
-        elif self.reach is self.frames:
-            places = nearby
-        else:
-            places = np.array([rows, last])[:, :, None] + self.frames
-        for path, keys in self.stacked.items():
-            wanted = places if len(keys) == 2 else places[list(keys)]
-            stacks = (
-                store.columns[path].take(wanted, 0)
-                if slots is None
-                else store.observations(path, slots, wanted)
-            )
-            for when, key in keys.items():
-                batch[key] = stacks[when if len(keys) == 2 else 0]
+
+def _read_columns(columns: list[tuple[Key, Array]], rows: Index, batch: FlatBatch) -> None:
+    for key, column in columns:  # the rows are in range, and "clip" has the tightest loop
+        batch[key] = column[rows] if column.ndim == 1 else column.take(rows, 0, None, "clip")

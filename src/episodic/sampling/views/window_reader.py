@@ -4,31 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, constant, erase, row_bytes
+from episodic.primitives.arrays import Array, Index, constant, erase
 from episodic.sampling.views.base import FlatBatch, Pick
+from episodic.sampling.views.sliding import Sliding
 from episodic.sources import marks
 from episodic.sources.marks import FLAGS, LOST, UNSTORED
 from episodic.sources.store import Store
-
-_WIDE = 4096  # bytes in a row, from which copying row by row is as fast
-
-
-class _Sliding:
-    """A column seen as overlapping items of `length` rows, so that a window is one `memcpy`."""
-
-    def __init__(self, column: Array, length: int, shift: int = 0) -> None:
-        step, self.column, self.length = row_bytes(column), column[shift:], length
-        count = len(self.column) - length + 1
-        self.items: Array = np.ndarray((count,), f"V{step * length}", self.column, 0, (step,))
-        self.dtype = np.dtype((column.dtype, (length, *column.shape[1:])))
-
-    def read(self, starts: Index, wraps: tuple[Index, Index] | None) -> Array:
-        """`wraps` is the windows [K] that go round the ring's end, and their rows [K, T]."""
-        items = self.items[starts]
-        if wraps is not None:
-            values = self.column.take(wraps[1][:, : self.length], 0)
-            items[wraps[0]] = np.frombuffer(values, items.dtype)
-        return np.frombuffer(items, self.dtype)
 
 
 class WindowReader:
@@ -45,19 +26,15 @@ class WindowReader:
         self.before, self.pad, self.reads_next = before, pad, reads_next
         self.steps = np.arange(-before, length + 1 - before)
         self.last_start = constant(len(store.marks) - length - reads_next)
-        widths = [
-            row_bytes(store.columns[pick.path]) for pick in picks if pick.path in store.columns
-        ]
-        self.slides = (
-            self.last_start >= 0
-            and length < 2**31 // _WIDE
-            and all(0 < width < _WIDE for width in widths)
+        columns = [store.columns[pick.path] for pick in picks if pick.path in store.columns]
+        self.slides = self.last_start >= 0 and all(
+            Sliding.suits(column, length + reads_next) for column in columns
         )
         if not self.slides:
             return
-        self.marks = _Sliding(store.marks, length)
+        self.marks = Sliding(store.marks, length)
         self.columns = [
-            (key, _Sliding(store.columns[path], size or length, shift=kind == "next_obs"))
+            (key, Sliding(store.columns[path][int(kind == "next_obs") :], size or length))
             for key, kind, path, size in picks
             if kind in ("column", "next_obs")
         ]
@@ -71,8 +48,9 @@ class WindowReader:
         store, wraps, special = self.store, None, None
         if self.plain:
             starts = np.minimum(rows, self.last_start) if store.live else rows
-            window_marks = self.marks.read(starts, None)
-            if store.live and UNSTORED in window_marks.tobytes():  # the mirror row
+            window_marks = self.marks.read(starts)
+            no_flags = marks.all_plain(window_marks)
+            if not no_flags and UNSTORED in window_marks.tobytes():  # a ring's mirror row
                 which = (window_marks == UNSTORED).ravel().nonzero()[0] // self.length
                 wraps = which, store.rows_after(rows[which], self.steps[:-1])
                 window_marks[which] = store.marks[wraps[1]]
@@ -80,11 +58,11 @@ class WindowReader:
             starts, window_marks, special = self._sort_out(rows)
             if 2 * len(special) > len(rows):
                 return self._row_by_row(rows)
+            no_flags = marks.all_plain(window_marks)
 
         batch: FlatBatch = {}
         for key, column in self.columns:
             batch[key] = column.read(starts, wraps)
-        no_flags = marks.all_plain(window_marks)
         for key, flag, size in self.flags:
             part = window_marks if size is None else window_marks[:, :size]
             batch[key] = np.zeros(part.shape, bool) if no_flags else flag(part)
@@ -105,7 +83,7 @@ class WindowReader:
         """The first rows, the marks, and the windows that are not simply the rows from there on."""
         wanted = rows - self.before
         starts = np.minimum(np.maximum(wanted, 0), self.last_start)
-        window_marks = self.marks.read(starts, None)
+        window_marks = self.marks.read(starts)
         broken = marks.ends(window_marks)
         if not self.reads_next:  # then the last row may be the episode's last
             broken[:, -1] = window_marks[:, -1] == UNSTORED
