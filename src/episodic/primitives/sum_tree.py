@@ -18,6 +18,10 @@ _MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
 _PROBES = np.arange(256) * 0.6180339887 % 1  # spread evenly, and in step with no lane's length
 _NONE = np.zeros(0, INT)
 _BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
+_FAN_BITS = constant(_FAN.bit_length() - 1)
+_ONES = np.ones(_FAN)
+_LOWER = np.tri(_FAN, dtype=WEIGHT)  # a product with a triangle of ones gives prefix sums
+_UPPER = _LOWER.T.copy()
 
 
 class SumTree:
@@ -43,8 +47,6 @@ class SumTree:
         self.leaves, self._top = levels[0], levels[-1]
         self._upward = [(low.reshape(-1, _FAN), high) for low, high in pairwise(levels)]
         self._downward = [families for families, _ in reversed(self._upward)]
-        self._prefix, self._ones = np.tri(_FAN, dtype=WEIGHT), np.ones(_FAN)
-        self._fan = constant(_FAN)
         self._probes = (_PROBES * size).astype(INT)
         self._probe_shares = np.full(len(_PROBES), size / len(self.leaves) / len(_PROBES), WEIGHT)
         self._top_ones = _aligned_zeros(top)
@@ -72,10 +74,10 @@ class SumTree:
         for families, parents in self._upward:
             if nodes is None or len(nodes) >= len(parents):
                 for at in range(0, len(parents), _TOP):
-                    parents[at : at + _TOP] = self._sums_of(families[at : at + _TOP])
+                    parents[at : at + _TOP] = _sums_of(families[at : at + _TOP])
             else:
-                nodes = nodes // self._fan
-                parents[nodes] = self._sums_of(families.take(nodes, 0))
+                nodes = nodes >> _FAN_BITS
+                parents[nodes] = _sums_of(families.take(nodes, 0))
         self._total = float(self._top.dot(self._top_ones))
         self._touched, self._backlog = [], 0
 
@@ -93,7 +95,7 @@ class SumTree:
             if not self.total():
                 return _NONE, self.leaves[:0]
             tops = self._draw_level(rng, self._top, size - len(nodes))
-            nodes = _joined(nodes, self._descend(rng, tops, self._downward))
+            nodes = _joined(nodes, _descend(rng, tops, self._downward))
         weights = self.leaves[nodes]
         if size and not smallest(weights):  # a matrix product need not round equal prefixes alike
             return self.draw(rng, size, ceiling)
@@ -111,24 +113,37 @@ class SumTree:
             return nodes
         if len(sums) > _SHORT:
             families = sums.reshape(-1, _FAN)
-            parents = self._draw_level(rng, self._sums_of(families), wanted)
-            return _joined(nodes, self._descend(rng, parents, [families]))
+            parents = self._draw_level(rng, _sums_of(families), wanted)
+            return _joined(nodes, _descend(rng, parents, [families]))
         cumulative = sums.astype(_DOUBLE).cumsum()
         return _joined(nodes, cumulative.searchsorted(rng.random(wanted) * cumulative[-1], "right"))
 
-    def _descend(self, rng: np.random.Generator, nodes: Index, levels: list[Array]) -> Index:
-        """Each level gets random numbers of its own: what is left of one number after subtracting
-        a huge sibling has no digits to choose among tiny children."""
-        for families, share in zip(levels, rng.random((len(levels), len(nodes)), WEIGHT)):
-            sums: Array = self._prefix.dot(families.take(nodes, 0).T)  # prefix sums, as a product
-            nodes = nodes * self._fan
-            nodes += _first_above(sums, share * sums[-1])
-        return nodes
 
-    def _sums_of(self, families: Array) -> Array:
-        """Adding in float64 makes the float32 result independent of the order of the additions."""
-        sums: Array = families.astype(_DOUBLE).dot(self._ones)
-        return sums.astype(WEIGHT)
+def _descend(rng: np.random.Generator, nodes: Index, levels: list[Array]) -> Index:
+    """Each level gets random numbers of its own: what is left of one number after subtracting a
+    huge sibling has no digits to choose among tiny children."""
+    shares = rng.random((len(levels), len(nodes)), WEIGHT)
+    for depth, families in enumerate(levels):
+        nodes = (nodes << _FAN_BITS) + _child_at(families.take(nodes, 0), shares[depth])
+    return nodes
+
+
+def _child_at(families: Array, shares: Array) -> Index:
+    """In each family [B, 16], the first child whose prefix sum is above that share of the whole.
+    Counting has more overhead than searching, but no branches."""
+    if len(shares) <= 128:
+        sums = families.dot(_UPPER)
+        found: Index = (sums > (shares * sums[:, -1]).repeat(_FAN).reshape(sums.shape)).argmax(1)
+    else:
+        sums = _LOWER.dot(families.T)
+        found = np.add.reduce((sums[:-1] <= shares * sums[-1]).view(_BYTE), 0, _BYTE).astype(INT)
+    return found
+
+
+def _sums_of(families: Array) -> Array:
+    """Adding in float64 makes the float32 result independent of the order of the additions."""
+    sums: Array = families.astype(_DOUBLE).dot(_ONES)
+    return sums.astype(WEIGHT)
 
 
 def _joined(first: Index, second: Index) -> Index:
@@ -153,15 +168,6 @@ def _by_rejection(
         if len(nodes) == size:
             break
     return nodes
-
-
-def _first_above(sums: Array, thresholds: Array) -> Index:
-    """In each rising column. Counting has more overhead than searching, but no branches."""
-    if len(thresholds) <= 64:
-        found: Index = (sums > thresholds).argmax(0)
-    else:
-        found = np.add.reduce((sums[:-1] <= thresholds).view(_BYTE), 0, _BYTE).astype(INT)
-    return found
 
 
 def _aligned_zeros(size: int) -> Array:

@@ -214,7 +214,8 @@ class Priorities:
 def _set_largest(array: Array, rows: Index, values: Array) -> None:
     """`array[rows] = values`, where the largest value wins a row that is listed twice."""
     array[rows] = values
-    np.maximum.at(array, rows, values)
+    if array[rows].tobytes() != values.tobytes():
+        np.maximum.at(array, rows, values)
 
 
 def _checked_priorities(priorities: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
