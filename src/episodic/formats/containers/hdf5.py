@@ -48,6 +48,7 @@ class Hdf5:
     def __init__(self, file: h5py.File, closing: contextlib.ExitStack) -> None:
         self.file, self._closing = file, closing
         self._types: dict[bytes, tuple[np.dtype[Any], Any]] = {}
+        self._openers: dict[bytes, Any] = {}  # by link
         self.group_names: dict[int, bytes] = {}  # by address
         self.root = Group(self, b"", file.id)
 
@@ -58,6 +59,16 @@ class Hdf5:
             lambda name, info: None if info.type in _INSIDE else name, info=True
         )
         return found
+
+    def child(self, parent: Any, link: bytes, name: bytes) -> Any:
+        """Episodes repeat their links, and opening one as the kind it last was saves a fifth."""
+        if link in self._openers:
+            with contextlib.suppress(Exception):  # another kind, or damage that is reported below
+                return self._openers[link](parent, link)
+        with blaming(text(name)):
+            node = h5o.open(parent, link)
+        self._openers[link] = h5d.open if isinstance(node, h5d.DatasetID) else h5g.open
+        return node
 
     def types_of(self, node: Any) -> tuple[np.dtype[Any], Any]:
         """The native dtype of a dataset or an attribute, and HDF5's name for it. Remembered,
@@ -105,8 +116,7 @@ class Group:
         file, name = self._file, self._prefix + link
         if kind == h5l.TYPE_SOFT and file.external_link:  # the link may lead through it
             raise _outside(text(file.external_link), "an external link")
-        with blaming(text(name)):
-            node = h5o.open(self._node, link)
+        node = file.child(self._node, link, name)
         if isinstance(node, h5d.DatasetID):
             return Dataset(file, name, node)
         if not isinstance(node, h5g.GroupID):
