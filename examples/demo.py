@@ -16,7 +16,7 @@ def write_toy_file(path, episodes=500, limit=60):
     """A point walks noisily towards the origin, until it arrives or time runs out."""
     rng, rows = np.random.default_rng(0), []
     for _ in range(episodes):
-        position = rng.uniform(-1, 1, 2)
+        position = rng.uniform(0.3, 1, 2) * rng.choice([-1, 1], 2)
         for t in range(1, limit + 1):
             action = -0.05 * position + rng.normal(0, 0.02, 2)
             distance = np.linalg.norm(position + action)
