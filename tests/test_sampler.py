@@ -131,6 +131,33 @@ def test_a_batch_shared_with_the_helper_thread_is_the_same_also_after_a_fork(kin
     assert child.exitcode == 0
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        ep.Transitions(),
+        ep.Transitions(stack=3),
+        ep.Windows(4),
+        ep.Windows(4, fields=["obs", "next_obs"]),
+        ep.Windows(12, pad="zero"),
+        ep.Windows(4, cross_episodes=True),
+    ],
+)
+def test_megabytes_of_frames_are_read_as_a_few_are(view):
+    frames = np.random.default_rng(0).integers(0, 256, (48, 100, 100), np.uint8)
+    buffer = ep.Buffer(30)
+    buffer.start(frames[0])
+    for t, frame in enumerate(frames[1:], 1):
+        buffer.add(t, frame, 0.0, t % 10 == 0, False)
+        if t % 10 == 0:
+            buffer.start(~frame)
+    for source in (buffer, buffer.episodes(partial=True)):
+        sampler = ep.Sampler(source, view, seed=0)
+        batch = sampler.sample(400)
+        for at in range(0, 400, 4):
+            part = {key: values[at : at + 4] for key, values in batch.items()}
+            assert_same(sampler.get(part["id"]), part)
+
+
 def test_an_epoch_skips_what_is_evicted_meanwhile_and_fills_its_batches():
     buffer = feed(ep.Buffer(10), range(11))
     sampler = ep.Sampler(buffer, ep.Transitions())

@@ -8,9 +8,28 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+import numpy as np
+
+from episodic.primitives.arrays import Array, Index, row_bytes
 from episodic.primitives.process import process_token
 
-Errand = Callable[[], None]
+Errand = Callable[[], object]
+
+WORTH_SHARING = 3 << 20  # bytes, from which a second thread saves more than it takes to wake it
+_HEAD_START = 1 << 18  # the bytes that we copy while it wakes
+
+
+def take_rows(column: Array, rows: Index) -> Array:
+    """`column.take(rows, 0, mode="clip")`. The helper takes part of a large one."""
+    width = row_bytes(column)
+    if rows.size * width < WORTH_SHARING:
+        return column.take(rows, 0, None, "clip")
+    flat, cut = rows.ravel(), (rows.size + _HEAD_START // width) // 2
+    values = np.empty((rows.size, *column.shape[1:]), column.dtype)
+    finish = share(functools.partial(column.take, flat[cut:], 0, values[cut:], "clip"))
+    column.take(flat[:cut], 0, values[:cut], "clip")
+    finish()
+    return values.reshape(rows.shape + column.shape[1:])
 
 
 def share(errand: Errand) -> Errand:

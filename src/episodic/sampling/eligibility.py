@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, has_false, ranges
-from episodic.sources.marks import LOST, PLAIN, UNSTORED
+from episodic.sources.marks import LOST, PLAIN, STREAM_ROWS, UNSTORED
 from episodic.sources.store import Store
 
 _EVERYTHING = 1 << 40
@@ -61,11 +61,10 @@ class Eligibility:
         """The positions whose windows fit in the stream, in which final observations are rows."""
         lanes, tails = np.arange(store.num_lanes), store.tails()
         frontier = store.frontier(self.finished_only)
-        oldest = store.slots[store.lane_rows(lanes, tails)]
-        newest = store.slots[store.lane_rows(lanes, frontier - 1)]
-        begin = tails + store.finals_before[oldest]
-        end = frontier + store.finals_before[newest]
-        end += (store.end[newest] != PLAIN) & (store.end[newest] != LOST)
+        last = frontier - 1
+        oldest, newest = (store.slots[store.lane_rows(lanes, at)] for at in (tails, last))
+        begin = tails + store.finals_before.take(oldest)
+        end = last + store.finals_before.take(newest) + STREAM_ROWS.take(store.end.take(newest))
         lanes, shift = store.lanes_of(slots), store.finals_before[slots]
         return begin[lanes] + self.behind - shift, end[lanes] - self.ahead - shift
 

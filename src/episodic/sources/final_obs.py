@@ -45,7 +45,8 @@ def final_observations(info: Any, rows: Index, lead: tuple[int, ...]) -> dict[Pa
         return _stacked([entries[row] for row in rows.tolist()], required=True)
     leaves = nest.flatten(finals, ("obs",))
     return {
-        path: _rows_of(as_array("final_obs", leaf), lead)[rows] for path, leaf in leaves.items()
+        path: _rows_of(as_array("final_obs", leaf), lead).take(rows, 0)
+        for path, leaf in leaves.items()
     }
 
 

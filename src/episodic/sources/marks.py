@@ -19,6 +19,10 @@ TRUNCATED = 4  # the episode's last step
 LOST = 6  # truncated, with an unknown final observation: the step has no `next_obs`
 UNSTORED = 8  # not a step
 
+# By mark, the rows that a step takes in its lane's stream: its own, then any final observation.
+STREAM_ROWS = np.ones(UNSTORED + 1, np.int64)
+STREAM_ROWS[[TERMINATED, TRUNCATED]] = 2
+
 _ONE, _ENDS, _TRUNCATED = (constant(mark, np.uint8) for mark in (1, TERMINATED, TRUNCATED))
 _IF_KNOWN: Array = np.array([TRUNCATED, TERMINATED], np.uint8)  # by whether it terminated
 _IF_UNKNOWN: Array = np.array([LOST, TERMINATED], np.uint8)

@@ -19,6 +19,7 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, largest, smallest
 from episodic.primitives.checks import as_integers
+from episodic.primitives.helper import take_rows
 from episodic.primitives.nest import Path
 from episodic.primitives.process import fork_safe_lock
 from episodic.primitives.runs import Runs
@@ -85,7 +86,7 @@ class Store:
         return self.start[slots], self.stop[slots]
 
     def lanes_of(self, slots: Index) -> Index:
-        return np.zeros_like(slots)
+        return np.zeros(len(slots), INT)
 
     def rows_at(self, slots: Index, positions: Index) -> Index:
         """The rows of positions in these episodes' lanes. It may return `positions` itself."""
@@ -143,7 +144,7 @@ class Store:
 
         The position after an episode's last step gives its final observation.
         """
-        values = self.columns[path].take(self.rows_at(slots[:, None], positions), 0, mode="clip")
+        values = take_rows(self.columns[path], self.rows_at(slots[:, None], positions))
         at_end = (positions == self.stop[slots][:, None]).nonzero()
         if len(at_end[0]):
             values[at_end] = self.finals[path].take(slots[at_end[-2]], 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, row_bytes
+from episodic.primitives.helper import WORTH_SHARING, take_rows
 
 
 class Sliding:
@@ -19,6 +20,7 @@ class Sliding:
         count = len(column) - length + 1
         self.items: Array = np.ndarray((count,), f"V{step * length}", column, 0, (step,))
         self.dtype = np.dtype((column.dtype, (length, *column.shape[1:])))
+        self.many = WORTH_SHARING // (step * length)
 
     @staticmethod
     def suits(column: Array, length: int) -> bool:
@@ -26,6 +28,11 @@ class Sliding:
 
     def read(self, starts: Index, wraps: tuple[Index, Index] | None = None) -> Array:
         """[B, length, ...]. `wraps` is the items [K] that go round a ring's end, and their rows."""
+        if len(starts) > self.many:  # indexing holds the interpreter's lock, and `take` frees it
+            rows = starts[:, None] + np.arange(self.length)
+            if wraps is not None:
+                rows[wraps[0]] = wraps[1][:, : self.length]
+            return take_rows(self.column, rows)
         items = self.items[starts]
         if wraps is not None:
             values = self.column.take(wraps[1][:, : self.length], 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Index
+from episodic.primitives.helper import take_rows
 from episodic.primitives.nest import Path
 from episodic.sampling.views.base import FlatBatch, Key, Pick
 from episodic.sources import marks
@@ -38,7 +39,7 @@ class Stacks:
         for path, keys in self.keys.items():
             wanted = places if len(keys) == 2 else places[list(keys)]
             if slots is None:
-                stacks = store.columns[path].take(wanted, 0)
+                stacks = take_rows(store.columns[path], wanted)
             else:
                 stacks = store.observations(path, slots, wanted)
             for when, key in keys.items():

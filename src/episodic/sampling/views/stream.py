@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from episodic.primitives.arrays import Index, erase
+from episodic.primitives.arrays import Index, copy_rows, singly
+from episodic.primitives.helper import take_rows
 from episodic.sampling.views.base import FlatBatch, Pick
-from episodic.sources import marks
-from episodic.sources.marks import FLAGS, LOST, TERMINATED, TRUNCATED, UNSTORED
+from episodic.sources.marks import FLAGS, LOST, PLAIN, STREAM_ROWS, TERMINAL, TERMINATED
 from episodic.sources.store import Store
 
 STREAM_KEYS = ("is_first", "is_last", "is_terminal")
-
-_ROWS_BY_MARK = np.ones(UNSTORED + 1, np.int64)
-_ROWS_BY_MARK[[TERMINATED, TRUNCATED]] = 2  # the step, then its final observation
 
 
 class StreamReader:
@@ -23,42 +20,47 @@ class StreamReader:
 
     def __call__(self, anchors: Index) -> FlatBatch:
         store = self.store
-        rows, is_final = self._layout(anchors)
+        rows, finals = self._layout(anchors)
         slots, positions = store.place(rows)
-        timesteps = positions - store.start[slots] + is_final
+        timesteps = positions - store.start[slots]
+        timesteps[finals] += 1
         row_marks = store.marks[rows]
-        at_final = is_final.nonzero()
+        # As in RLDS, a terminal flag belongs to the observation after its step.
+        earlier = store.marks.take(store.rows_at(slots, positions - 1), None, None, "clip")
+        is_first, is_last = timesteps == 0, row_marks == LOST
+        is_terminal = (earlier == TERMINAL) & ~is_first
+        is_last[finals], is_terminal[finals] = True, row_marks[finals] == TERMINATED
+        row_marks[finals] = PLAIN
 
         batch: FlatBatch = {}
+        shape, ends = (len(anchors), self.length), singly(finals)
         for key, kind, path, size in self.picks:
             if kind == "timestep":
-                values = timesteps.copy()
+                values = timesteps
             elif kind == "step_id":
-                values = np.where(is_final, -1, store.ids_of(rows))
+                values = store.ids_of(rows).copy()
+                values[finals] = -1
             elif kind == "flag":
-                values = FLAGS[path](row_marks) & ~is_final
+                values = FLAGS[path](row_marks)
             else:
-                values = store.columns[path].take(rows, 0)
-                if path in store.finals:
-                    values[at_final] = store.finals[path].take(slots[at_final], 0)
-                else:
-                    erase(values, is_final)
+                values = take_rows(store.columns[path], rows)
+                for at in ends:
+                    if path in store.finals:
+                        copy_rows(values, at, store.finals[path], slots[at])
+                    else:
+                        values[at] = np.zeros((), values.dtype)
+            values = values.reshape(shape + values.shape[1:])
             batch[key] = values if size is None else np.ascontiguousarray(values[:, :size])
-        batch["is_first"] = timesteps == 0
-        batch["is_last"] = is_final | (row_marks == LOST)
-        # As in RLDS, a terminal flag belongs to the observation after its step.
-        earlier = store.marks.take(store.rows_at(slots, positions - 1), mode="clip")
-        after_flag = (earlier == marks.TERMINAL) & (timesteps > 0)
-        batch["is_terminal"] = np.where(is_final, row_marks == TERMINATED, after_flag)
+        for key, flags in zip(STREAM_KEYS, (is_first, is_last, is_terminal)):
+            batch[key] = flags.reshape(shape)
         return batch
 
     def _layout(self, anchors: Index) -> tuple[Index, Index]:
-        """For each place [B, T], the row of its step, and whether it is that step's final row."""
-        slots, positions = self.store.place(anchors)
-        nearby = self.store.rows_at(slots[:, None], positions[:, None] + self.around)
-        widths = _ROWS_BY_MARK.take(self.store.marks.take(nearby, mode="clip")).ravel()
+        """The row of the step at each place [B * T], and the places of final observations."""
+        nearby = self.store.rows_after(anchors, self.around).ravel()
+        widths = STREAM_ROWS.take(self.store.marks.take(nearby, None, None, "clip"))
         # Lay every nearby step out as its one or two rows, then cut the window around the anchor.
         firsts = widths.cumsum() - widths
-        places = firsts[self.before :: self.length, None] + self.around
+        places = (firsts[self.before :: self.length, None] + self.around).ravel()
         steps = np.arange(len(widths)).repeat(widths)[places]
-        return nearby.ravel()[steps], firsts[steps] != places
+        return nearby[steps], (firsts[steps] != places).nonzero()[0]

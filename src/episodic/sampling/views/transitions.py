@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, copy_rows, singly
+from episodic.primitives.arrays import Array, Index, copy_rows, row_bytes, singly
 from episodic.primitives.checks import checked_names, real_number, whole_number
-from episodic.primitives.helper import share
+from episodic.primitives.helper import WORTH_SHARING, share
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Key, Reader, View
@@ -21,7 +22,7 @@ from episodic.sources import marks
 from episodic.sources.marks import FLAGS
 from episodic.sources.store import Store
 
-_MANY = 2048  # rows, from which a second thread saves more than it takes to wake it
+_MANY = 2048  # narrow rows wait on memory, so this many are worth sharing whatever their bytes
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,13 @@ class _TransitionReader:
             self.stacks = Stacks(store, stacked, view.stack, view.n_step)
 
         columns = [pick for pick in picks if pick.kind == "column"]
-        self.obs = [(key, store.columns[path]) for key, _, path, _ in columns if path[0] == "obs"]
-        self.others = [
-            (key, store.columns[path]) for key, _, path, _ in columns if path[0] != "obs"
-        ]
-        self.columns = self.obs + self.others  # obs first, while next_obs has it in the cache
+        obs = [(key, store.columns[path]) for key, _, path, _ in columns if path[0] == "obs"]
+        others = [(key, store.columns[path]) for key, _, path, _ in columns if path[0] != "obs"]
+        self.columns = obs + others  # obs first, while next_obs has it in the cache
+        # The helper takes wide observations, while we take the next ones; or else the others.
+        width = 2 * sum(row_bytes(column) for _, column in obs)
+        self.many = min(_MANY, WORTH_SHARING // max(width, 1)) if obs and others else math.inf
+        self.theirs, self.ours = (obs, others) if self.many < _MANY else (others, obs)
         self.flags = [(key, FLAGS[path]) for key, kind, path, _ in picks if kind == "flag"]
         self.following = [
             (key, path, store.columns[path][1:])
@@ -96,8 +99,8 @@ class _TransitionReader:
     def __call__(self, rows: Index) -> FlatBatch:
         store = self.store
         batch = self.template.copy()
-        shared = len(rows) >= _MANY and self.obs and self.others
-        finish = share(partial(_read_columns, self.others, rows, batch)) if shared else None
+        shared = len(rows) >= self.many
+        finish = share(partial(_read_columns, self.theirs, rows, batch)) if shared else None
         last = rows if self.n_step is None else self.n_step(rows, batch)
         last_marks = store.marks[last]
         if marks.all_plain(last_marks):
@@ -109,7 +112,7 @@ class _TransitionReader:
             for key, flag in self.flags:
                 batch[key] = flag(last_marks)
             self._read_next_obs(last, last_marks, batch)
-        _read_columns(self.obs if finish else self.columns, rows, batch)
+        _read_columns(self.ours if finish else self.columns, rows, batch)
         for kind in self.counters:
             batch[kind] = store.timesteps(rows) if kind == "timestep" else store.ids_of(rows).copy()
         if self.stacks is not None:  # last, as copying frames empties the cache

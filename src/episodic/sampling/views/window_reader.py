@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, constant, erase
+from episodic.primitives.helper import take_rows
 from episodic.sampling.views.base import FlatBatch, Pick
 from episodic.sampling.views.sliding import Sliding
 from episodic.sources import marks
@@ -111,7 +112,7 @@ class WindowReader:
                 inside = np.minimum(np.maximum(reach, start), stop)
                 values, outside = store.observations(path, slots, inside), inside != reach
             elif kind == "column":
-                values = store.columns[path].take(step_rows[part], 0)
+                values = take_rows(store.columns[path], step_rows[part])
             elif kind == "flag":
                 values = FLAGS[path](step_marks[part])
             elif kind == "next_obs":
