@@ -5,7 +5,7 @@ from functools import partial
 
 import episodic as ep
 from benchmarks import feeding, peers, workload
-from benchmarks.harness import Job
+from benchmarks.harness import Job, environments
 from benchmarks.workload import STANDARD
 
 
@@ -46,7 +46,7 @@ def recording(num_envs):
 
         return step
 
-    name = f"Gymnasium wrapper, {num_envs or 1} environment{'s' * bool(num_envs)}"
+    name = f"Gymnasium wrapper, {environments(num_envs or 1)}"
     return Job(name, {"": wrapped}, {"add and update by hand": by_hand}, allowance=3e-6)
 
 

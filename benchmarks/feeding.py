@@ -7,7 +7,7 @@ import numpy as np
 
 import episodic as ep
 from benchmarks import peers, workload
-from benchmarks.harness import Job
+from benchmarks.harness import Job, environments
 from benchmarks.workload import STANDARD, Workload
 from episodic.primitives import nest
 
@@ -59,7 +59,7 @@ def add(num_envs, target=1, load=STANDARD, note=""):
         return workload.adder(buffer, load)
 
     return Job(
-        (f"add, {num_envs:,} environments" if num_envs else "add one step") + note,
+        (f"add, {environments(num_envs)}" if num_envs else "add one step") + note,
         {"": episodic},
         {"SB3": partial(sb3_add, load, num_envs), "cpprb": partial(cpprb_add, load, num_envs)},
         target,

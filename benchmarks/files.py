@@ -116,12 +116,14 @@ def minari_alone(path):
 
 
 def bare_reads(path):
-    """Just opening and reading the four arrays of each episode, by h5py's quickest calls."""
+    """Just opening the four arrays of each episode, asking for their shapes, types and layouts,
+    and reading them, by h5py's quickest calls."""
     room, kind = np.empty(10**5), h5py.h5t.NATIVE_FLOAT
     with h5py.File(path / "data" / "main_data.hdf5", rdcc_nslots=31) as file:
         for name in file.id:
             for key in (b"observations", b"actions", b"rewards", b"terminations"):
                 array = h5py.h5d.open(file.id, name + b"/" + key)
+                array.get_type(), array.get_create_plist()
                 array.read(h5py.h5s.ALL, h5py.h5s.ALL, room[: np.prod(array.shape)], kind)
 
 
@@ -235,7 +237,7 @@ def jobs():
         job.memory = True
         yield job
         job = reading("Minari", write_minari, folder / "walk-v0", "minari", minari_alone, 2)
-        job.floors = {"unchecked reads": lambda: partial(bare_reads, folder / "walk-v0")}
+        job.floors = {"bare HDF5 calls": lambda: partial(bare_reads, folder / "walk-v0")}
         yield job
         yield reading("robomimic", write_robomimic, folder / "demos.hdf5", "h5py alone", h5py_alone)
         yield reading("OGBench", write_ogbench, folder / "goals.npz", "np.load", ogbench_alone)

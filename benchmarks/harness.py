@@ -42,6 +42,10 @@ class Job:
     memory: bool = False
 
 
+def environments(count):
+    return f"{count:,} environment{'s' * (count > 1)}"
+
+
 def seconds_per_call(call, count):
     run, between, clock = call.run, call.between, time.perf_counter
     if isinstance(call, SelfTimed):

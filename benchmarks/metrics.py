@@ -8,7 +8,7 @@ import numpy as np
 
 import episodic as ep
 from benchmarks import workload
-from benchmarks.harness import Job
+from benchmarks.harness import Job, environments
 from benchmarks.workload import STANDARD
 
 
@@ -92,13 +92,13 @@ def moments():
 def jobs():
     for count in (1, 64, 4096):
         yield Job(
-            f"episode statistics, {count:,} environments",
+            f"episode statistics, {environments(count)}",
             {"": partial(our_statistics, count)},
             {"NumPy": partial(plain_statistics, count)},
         )
     for count in (1, 1024, 4096):
         yield Job(
-            f"linear bandit step, {count:,} environments",
+            f"linear bandit step, {environments(count)}",
             {"": partial(our_bandit, count)},
             {"NumPy": partial(plain_bandit, count)},
         )

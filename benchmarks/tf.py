@@ -9,7 +9,7 @@ import numpy as np
 
 import episodic as ep
 from benchmarks import files, metrics, workload
-from benchmarks.harness import Job
+from benchmarks.harness import Job, environments
 from benchmarks.workload import STANDARD
 
 
@@ -56,14 +56,14 @@ def their_loader(path):
 def jobs():
     for count, target in ((1, 1), (64, 8), (4096, 1)):
         yield Job(
-            f"episode statistics, {count:,} environments",
+            f"episode statistics, {environments(count)}",
             {"": partial(metrics.our_statistics, count)},
             {"TF-Agents": partial(their_statistics, count)},
             target,
         )
     for count, target in ((1, 1), (1024, 20), (4096, 1)):
         yield Job(
-            f"linear bandit step, {count:,} environments",
+            f"linear bandit step, {environments(count)}",
             {"": partial(metrics.our_bandit, count)},
             {"TF-Agents": partial(their_bandit, count)},
             target,

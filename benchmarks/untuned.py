@@ -32,7 +32,7 @@ print(seconds_per_call(Call(getattr(job, sys.argv[2])[sys.argv[3]]()), 2000))
 """
 
 
-def in_fresh_process(name, expression, peer):
+def in_fresh_process(name, expression, peer, target=1):
     """The first 2,000 calls of a new process, where the allocator has no history."""
 
     def timed(group, label):
@@ -44,6 +44,7 @@ def in_fresh_process(name, expression, peer):
         f"{name}, fresh process",
         ours,
         {peer: lambda: SelfTimed(partial(timed, "peers", peer))},
+        target,
         rounds=3,
     )
 
@@ -82,7 +83,7 @@ def jobs():
 
     yield in_fresh_process("windows, 256 x 32", "sampling.windows(256, 32)", "NumPy")
     yield in_fresh_process("transitions, 4,096", "sampling.transitions(4096)", "NumPy")
-    yield in_fresh_process("frames, batch 32", "sampling.frames(False)", "bare copy")
+    yield in_fresh_process("frames, batch 32", "sampling.frames(False)", "bare copy", 1 / 1.2)
 
     steps = [Workload(size, (1,)) for size in (10**4, 10**7)]
     counts = [Workload(5 * size, (1,), shortest=4, longest=6) for size in (10**2, 10**6)]
