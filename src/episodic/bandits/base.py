@@ -121,14 +121,9 @@ class BanditEnv(abc.ABC):
             self.reset()
         info = {"final_obs": None} | self._regret(action)
         before = self.rng.bit_generator.state
+        dtype, shape = np.dtype(self.reward_spec.dtype), (self.num_envs, *self.reward_spec.shape)
         try:
-            shape = (self.num_envs, *self.reward_spec.shape)
-            reward = finite(
-                "reward",
-                conform(
-                    "reward", self._apply_action(action), np.dtype(self.reward_spec.dtype), shape
-                ),
-            )
+            reward = finite("reward", conform("reward", self._apply_action(action), dtype, shape))
         except ValueError:
             self.rng.bit_generator.state = before
             raise

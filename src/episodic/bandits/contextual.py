@@ -52,9 +52,8 @@ class Linear(KnownMeans):
 
     def _draw(self) -> tuple[Array, Array]:
         contexts = _features(self.rng, self.num_envs, self.dim)
-        return contexts, self.weights.dot(
-            contexts.astype(np.float64).T
-        ).T  # so each arm is contiguous
+        by_arm = self.weights.dot(contexts.astype(np.float64).T)  # so each arm is contiguous
+        return contexts, by_arm.T
 
 
 class DriftingLinear(Linear):

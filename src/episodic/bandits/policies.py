@@ -23,10 +23,8 @@ class Policy(abc.ABC):
     def __init__(
         self, num_arms: int, num_envs: int = 1, seed: Any = None, shared: bool = False
     ) -> None:
-        self.num_arms, self.num_envs = (
-            whole_number("num_arms", num_arms),
-            whole_number("num_envs", num_envs),
-        )
+        self.num_arms = whole_number("num_arms", num_arms)
+        self.num_envs = whole_number("num_envs", num_envs)
         self.rng = np.random.default_rng(seed)
         self._num_learners = 1 if shared else num_envs
         self._learners = np.zeros(num_envs, INT) if shared else np.arange(num_envs)

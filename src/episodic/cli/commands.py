@@ -97,9 +97,8 @@ def _load(options: Namespace, scratch: pathlib.Path | None = None) -> tuple[Epis
             intake.scratch, intake.max_bytes = str(scratch), shutil.disk_usage(scratch).free / 2
         if options.max_bytes is not None:
             intake.max_bytes = options.max_bytes
-        return _episodes_in(
-            loading.read(options.file, options.format, intake, **given), options.key
-        ), intake
+        saved = loading.read(options.file, options.format, intake, **given)
+    return _episodes_in(saved, options.key), intake
 
 
 def _episodes_in(saved: Any, key: str | None) -> Episodes:

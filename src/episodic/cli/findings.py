@@ -105,10 +105,8 @@ class _Motion:
                 changes = np.sort(
                     np.abs(np.nan_to_num(column[some + 1], posinf=0, neginf=0) - here), 0
                 )
-                usual, large = (
-                    changes[len(some) // 2],
-                    changes[min(len(some) * 99 // 100, len(some) - 3)],
-                )
+                usual = changes[len(some) // 2]
+                large = changes[min(len(some) * 99 // 100, len(some) - 3)]
                 smooth = (usual > 0) & (large < here.std(0))
             self.limits.append(np.where(smooth, _JUMP * large, np.inf).astype(column.dtype))
 

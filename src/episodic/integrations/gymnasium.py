@@ -10,6 +10,7 @@ from episodic.bandits import BanditEnv
 from episodic.metrics import EpisodeStats
 from episodic.primitives import nest
 from episodic.primitives.autoreset import Autoreset, autoreset_of
+from episodic.primitives.checks import range_of
 from episodic.primitives.extras import needing
 from episodic.sources.buffer import Buffer
 from episodic.sources.schema import Spec, declared_specs
@@ -103,14 +104,7 @@ class BanditVectorEnv(VectorEnv):
 
 def _box(spec: Spec) -> spaces.Box:
     dtype = np.dtype(spec.dtype)
-    low, high = (
-        (-np.inf, np.inf)
-        if dtype.kind == "f"
-        else (0, 1)
-        if dtype.kind == "b"
-        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return spaces.Box(low, high, spec.shape, dtype.type)
+    return spaces.Box(*range_of(dtype), spec.shape, dtype.type)
 
 
 def _space(boxes: Any) -> spaces.Space[Any]:

@@ -52,10 +52,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         specs = declared_specs({"obs": observation_space, "action": action_space})
         share = max(buffer_size // n_envs, 1)
         buffers.BaseBuffer.__init__(self, share, observation_space, action_space, device, n_envs)
-        self.optimize_memory_usage, self.handle_timeout_termination = (
-            False,
-            handle_timeout_termination,
-        )
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
         specs["action",] = Spec(
             (self.action_dim,), np.dtype(self._maybe_cast_dtype(action_space.dtype))
         )
@@ -65,9 +63,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
             gamma if n_steps > 1 else None,
             fields=["obs", "action", "reward", "next_obs", "terminated"],
         )
-        self._sampler = Sampler(
-            self.buffer, self._view, seed=np.random.randint(2**31)
-        )  # SB3 seeds that
+        seed = np.random.randint(2**31)  # SB3 seeds NumPy's global generator
+        self._sampler = Sampler(self.buffer, self._view, seed=seed)
         self._expected: list[bytes] | None = None  # the next add's `obs`, unless there is a reset
         self._never = np.zeros(n_envs, bool)
 

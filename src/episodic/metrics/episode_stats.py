@@ -294,7 +294,6 @@ class EpisodeStats(Saveable):
 
 
 def _ended(terminated: Any, truncated: Any, shape: tuple[int, ...]) -> Array:
-    ended: Array = as_flags("terminated", terminated, shape) | as_flags(
-        "truncated", truncated, shape
-    )
+    terminated = as_flags("terminated", terminated, shape)
+    ended: Array = terminated | as_flags("truncated", truncated, shape)
     return ended

@@ -21,11 +21,8 @@ class RunningMeanVar(Saveable):
     """
 
     def __init__(self, shape: int | tuple[int, ...] = ()) -> None:
-        self._moments = (
-            0,
-            np.zeros(shape),
-            np.ones(shape),
-        )  # replaced whole, so never half-changed
+        # The count, mean and variance are replaced together, so they are never half-changed.
+        self._moments = (0, np.zeros(shape), np.ones(shape))
 
     @property
     def count(self) -> int:

@@ -71,6 +71,13 @@ def with_shape(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     return array
 
 
+def range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """The least and the greatest value of a real dtype."""
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def conform(name: str, value: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     """`value` in this dtype and exactly this shape. Floats may round; nothing else may change."""
     array = with_shape(name, as_array(name, value), shape)
@@ -82,7 +89,7 @@ def conform(name: str, value: Any, dtype: np.dtype[Any], shape: tuple[int, ...])
             "cast it, or give the field a wider dtype from the start"
         )
     if dtype.kind in "biu" and array.size and not np.can_cast(array.dtype, dtype):
-        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = range_of(dtype)
         for extreme in (smallest(array), largest(array)):
             if not low <= extreme <= high:
                 raise ValueError(

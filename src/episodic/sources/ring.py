@@ -174,9 +174,8 @@ class Ring(Store):
         counts = high - low
         most = largest(counts)
         if most == smallest(counts) and most + before + after <= self.size:
-            rows: Index = (
-                low + np.arange(-before, most + after)[:, None]
-            ) % self._size + self.bases
+            positions = low + np.arange(-before, most + after)[:, None]
+            rows: Index = positions % self._size + self.bases
             return rows.ravel()
         counts = np.minimum(np.maximum(counts + (before + after), 0), self._size)
         return self.lane_rows(
@@ -217,9 +216,8 @@ class Ring(Store):
         unknown = positions >= self.heads[lanes]
         if has_true(unknown) or (ids.size and smallest(ids) < -1):
             raise never_issued(ids[unknown | (ids < -1)])
-        return np.asarray(self.lane_rows(lanes, positions)), np.asarray(
-            positions >= self.tails()[lanes]
-        )
+        stored = positions >= self.tails()[lanes]
+        return np.asarray(self.lane_rows(lanes, positions)), np.asarray(stored)
 
     # Steps
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, as_records, has_false
+from episodic.primitives.checks import range_of
 from episodic.primitives.nest import Nest, Path
 from episodic.sources.schema import OWN, conformed
 
@@ -114,13 +115,12 @@ def _vector_writer(column: Array, general: Writer) -> Writer:
 def _number_writer(column: Array, general: Writer) -> Writer:
     dtype = column.dtype
     types: set[type] = {dtype.type, bool}
-    low, high = 0.0, 1.0
+    low, high = range_of(dtype)
     if dtype.kind == "f":
         types |= {float, int, np.float64}
         low, high = -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
     elif dtype.kind in "iu":
         types |= {int, np.int64}
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
 
     def write(rows: Any, value: Any) -> None:
         if type(value) in types and low <= value <= high:

@@ -73,10 +73,8 @@ def read(
     values = intake.read(about)
     labels = {path[1:]: values.pop(path) for path in nest.under(values, "per_episode")}
     if any(len(label) != len(parts.offsets) - 1 for label in labels.values()):  # split anew
-        values, labels = (
-            values | {("per_episode", *path): label for path, label in labels.items()},
-            {},
-        )
+        values |= {("per_episode", *path): label for path, label in labels.items()}
+        labels = {}
     metadata = {
         path: None if getattr(about[path], "is_null", False) else plain(value)
         for path, value in values.items()

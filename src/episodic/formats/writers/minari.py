@@ -16,6 +16,7 @@ from episodic.formats.readers.minari import MOVED, NAMES, SPACES, space_leaves
 from episodic.formats.writers import common
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
+from episodic.primitives.checks import range_of
 from episodic.primitives.nest import Nest, Path
 from episodic.sources.episodes import Episodes
 
@@ -160,12 +161,5 @@ def _space_of(values: Nest, field: str) -> dict[str, Any]:
             "start": start,
             "n": int(values.max(initial=0)) - start + 1,
         }
-    bounds = (
-        (-np.inf, np.inf)
-        if dtype.kind == "f"
-        else (0, 1)
-        if dtype.kind == "b"
-        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    low, high = (np.full(shape, bound, dtype).tolist() for bound in bounds)
+    low, high = (np.full(shape, bound, dtype).tolist() for bound in range_of(dtype))
     return {"type": "Box", "dtype": dtype.name, "shape": list(shape), "low": low, "high": high}

@@ -127,9 +127,8 @@ class _TransitionReader:
         ends = [(at, store.slots[last[at]]) for at in singly(marks.ends(last_marks).nonzero()[0])]
         for key, path, shifted in self.following:
             # "clip" is for a dataset's very last step, which is an end.
-            batch[key] = values = (shifted if len(shifted) else store.columns[path]).take(
-                last, 0, None, "clip"
-            )
+            column = shifted if len(shifted) else store.columns[path]
+            batch[key] = values = column.take(last, 0, None, "clip")
             for at, slots in ends:
                 copy_rows(values, at, store.finals[path], slots)
 

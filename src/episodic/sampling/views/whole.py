@@ -69,11 +69,9 @@ def _read(store: Store, picks: list[Pick], reads_next: bool, rows: Index) -> Fla
             if kind == "column":
                 values = runs.gather(column, mask.size)
             else:
-                values = store.runs(slots, first + 1, lengths - 1, targets).gather(
-                    column, mask.size
-                )
-                values[targets + lengths - 1] = store.observations(
-                    path, slots, (first + lengths)[:, None]
-                )[:, 0]
+                following = store.runs(slots, first + 1, lengths - 1, targets)
+                final = store.observations(path, slots, (first + lengths)[:, None])
+                values = following.gather(column, mask.size)
+                values[targets + lengths - 1] = final[:, 0]
             batch[key] = values.reshape(mask.shape + column.shape[1:])
     return batch
