@@ -24,7 +24,7 @@ def main():
     skipped = set()
     for name in options.suites or SUITES:
         suite, rows = importlib.import_module(f"benchmarks.{name}"), []
-        print(f"\n### {name}\n\n{suite.__doc__}\n\n{harness.HEADER}", flush=True)
+        print(f"\n{harness.heading(name, suite.__doc__)}", flush=True)
         for job in suite.jobs():
             if options.k in job.name and (row := harness.measure(job, skipped)):
                 rows.append(row)
@@ -33,7 +33,9 @@ def main():
         peers.forget()
         if options.json:
             kept = json.loads(options.json.read_text()) if options.json.exists() else {}
-            options.json.write_text(json.dumps(kept | {name: rows}, indent=1))
+            options.json.write_text(
+                json.dumps(kept | {name: {"about": suite.__doc__, "rows": rows}})
+            )
     if skipped:
         print("\nSkipped, as they are not installed:", ", ".join(sorted(skipped)))
 

@@ -126,6 +126,10 @@ def ratios(row):
 HEADER = "| job | ours | peers, fastest first | ratio | target |\n|---|---|---|---|---|"
 
 
+def heading(suite, about):
+    return f"### {suite}\n\n{about}\n\n{HEADER}"
+
+
 def line(row):
     """A row of the Markdown table. A ratio below its target is in bold."""
     peers = sorted(row["peers"].items(), key=lambda item: item[1])
