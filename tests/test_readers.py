@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -137,7 +138,8 @@ def test_large_compressed_files_load_exactly_in_little_memory(tmp_path, options)
             file.create_dataset(
                 name, data=values, compression="gzip", compression_opts=1, **options
             )
-    ep.load(path)
+    with ThreadPoolExecutor(4) as pool:  # HDF5 crashes unless every call holds h5py's lock
+        assert {len(each) for each in pool.map(ep.load, [path] * 4)} == {2}
     tracemalloc.start()
     data = ep.load(path)
     peak = tracemalloc.get_traced_memory()[1]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from h5py import h5t, h5z
+from h5py._objects import phil
 
 from episodic.formats.intake import in_threads
 from episodic.primitives.arrays import Array
@@ -31,7 +32,8 @@ def read_into(dataset: Any, out: Array) -> bool:
         # One thread takes all the chunks of its rows, which share cache lines in `out`.
         for place in np.ndindex(*grid[1:]):
             corner = tuple(index * step for index, step in zip((band, *place), chunk))
-            skipped, packed = dataset.read_direct_chunk(corner)
+            with phil:  # h5py's own lock, which older versions fail to take here, and then crash
+                skipped, packed = dataset.read_direct_chunk(corner)
             values = np.frombuffer(packed if skipped else _inflated(packed, nbytes), dtype)
             target = out[tuple(slice(at, at + step) for at, step in zip(corner, chunk))]
             target[...] = values.reshape(chunk)[tuple(map(slice, target.shape))]
