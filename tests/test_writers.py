@@ -110,6 +110,10 @@ def test_minari_reads_what_we_write(tmp_path):
     frames = data.map_obs(lambda obs: obs | {"image": obs["image"].repeat(20, 1).repeat(20, 2)})
     for name, each in (("toy-v0", data), ("frames-v0", frames)):
         ep.save(tmp_path / name, each, format="minari")
+        if each is frames and minari.__version__ == "0.5.3":  # the last for Python 3.10
+            with pytest.raises(ValueError, match="does not support the dataset"):
+                minari.load_dataset(name)
+            continue
         dataset = minari.load_dataset(name)
         assert_minari_reads(dataset, each)
         assert dataset.action_space == spaces.Discrete(12)

@@ -106,13 +106,18 @@ def _metadata(
             metadata[key] = json.dumps(_space_of(nest.unflatten(columns)[field], field))
     return metadata | {
         "dataset_id": name,
-        "minari_version": "0.5.3",
+        # Minari 0.5.3 takes every image for a JPEG; this way it says that it is too old.
+        "minari_version": "0.5.4" if any(map(_is_image, data.parts.columns.values())) else "0.5.3",
         "data_format": "hdf5",
         "jpeg_encoding": False,
         "total_episodes": len(lengths),
         "total_steps": int(lengths.sum()),
         MOVED: moved,
     }
+
+
+def _is_image(column: Array) -> bool:
+    return column.dtype == np.uint8 and column.ndim in (3, 4) and min(column.shape[1:3]) >= 32
 
 
 def _describes(declared: Any, columns: dict[Path, Array], field: str) -> bool:
