@@ -1,6 +1,7 @@
 # Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+PINS ?=
 
 .PHONY: demo test test-frameworks bench bench-tf clean
 
@@ -33,5 +34,5 @@ clean:
 
 %/ready: setup.cfg
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install -q $(INSTALL)
+	$*/bin/python -m pip install -q $(INSTALL) $(PINS)
 	touch $@
