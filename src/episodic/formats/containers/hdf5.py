@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -108,7 +108,7 @@ class Group:
             if kind not in _INSIDE:
                 raise _outside(text(prefix + key), "an external link")
 
-    def open(self, key: str | int) -> Group | Dataset | None:
+    def open(self, key: str | int) -> Group | Unchecked | None:
         """None if there is no such key, or it names a type."""
         if key not in self.links:
             return None
@@ -118,24 +118,27 @@ class Group:
             raise _outside(text(file.external_link), "an external link")
         node = file.child(self._node, link, name)
         if isinstance(node, h5d.DatasetID):
-            return Dataset(file, name, node)
+            return Unchecked(file, name, node)
         if not isinstance(node, h5g.GroupID):
             return None
         if kind == h5l.TYPE_SOFT or file.group_names.setdefault(address, name) != name:
             raise ValueError(f"{text(name)} is a second link to a group; store it once")
         return Group(file, name + b"/", node)
 
-    def groups(self) -> Iterator[tuple[str, Group]]:
-        children = ((str(key), self.open(key)) for key in self.links)
+    def groups(self, keys: Iterable[str] | None = None) -> Iterator[tuple[str, Group]]:
+        children = ((str(key), self.open(key)) for key in (self.links if keys is None else keys))
         return ((key, child) for key, child in children if isinstance(child, Group))
 
     def arrays(self, keys: Iterable[str | int] | None = None) -> dict[Path, Stored]:
         """Every dataset below, or below `keys`, by path. Each stays open until it is read."""
-        found: dict[Path, Stored] = {}
+        return checked(self.unchecked(keys))
+
+    def unchecked(self, keys: Iterable[str | int] | None = None) -> dict[Path, Unchecked]:
+        found: dict[Path, Unchecked] = {}
         for key in self.links if keys is None else keys:
             child = self.open(key)
             if isinstance(child, Group):
-                found |= {(key, *path): array for path, array in child.arrays().items()}
+                found |= {(key, *path): array for path, array in child.unchecked().items()}
             elif child is not None:
                 found[key,] = child
         return found
@@ -152,6 +155,18 @@ class Group:
         value = np.zeros((), dtype)
         attribute.read(value, memory_type)
         return value.item()
+
+
+class Unchecked(NamedTuple):
+    """An open dataset whose header has not been looked at."""
+
+    file: Hdf5
+    link: bytes
+    node: Any
+
+
+def checked(datasets: dict[Path, Unchecked]) -> dict[Path, Stored]:
+    return {path: Dataset(*dataset) for path, dataset in datasets.items()}
 
 
 class Dataset(Stored):

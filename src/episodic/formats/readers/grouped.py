@@ -12,7 +12,7 @@ import numpy as np
 
 from episodic.formats.containers.hdf5 import Group
 from episodic.formats.errors import blaming
-from episodic.formats.intake import Intake, Stored, in_threads
+from episodic.formats.intake import Intake, Item, Stored, in_threads
 from episodic.formats.readers import fields
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index
@@ -36,10 +36,18 @@ def in_number_order(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def episode_groups(parent: Group, wanted: Callable[[str], object]) -> dict[str, Group]:
-    """In the order of their numbers."""
-    groups = {name: group for name, group in parent.groups() if wanted(name)}
-    return {name: groups[name] for name in sorted(groups, key=in_number_order)}
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, made a few at a time. HDF5 is quickest when it repeats one kind of call,
+    which keeps its code in the cache, and when few datasets are open."""
+    items = iter(items)
+    while some := list(itertools.islice(items, 16)):
+        yield from some
+
+
+def episode_groups(parent: Group, wanted: Callable[[str], object]) -> Iterator[tuple[str, Group]]:
+    """In the order of their numbers, each opened when its turn comes."""
+    names = [name for name in parent.links if isinstance(name, str) and wanted(name)]
+    return ahead(parent.groups(sorted(names, key=in_number_order)))
 
 
 def join(
@@ -52,15 +60,13 @@ def join(
     """Read the wanted fields of every episode, whose `lengths` are given by name, into columns.
 
     An array may have one row too many where `spare` gives FIRST or LAST, which says which it is.
-    Without `threads`, each episode is read before the next is asked for: HDF5 is twice as fast
-    when few datasets are open.
     """
     columns = _Columns(lengths, intake, spare)
     admitted = columns.admit_all(episodes)
     if threads:
         in_threads(columns.fill, list(admitted))
     else:
-        for episode in admitted:
+        for episode in ahead(admitted):
             columns.fill(episode)
     columns.widen()
     return Joined(columns.columns, np.array(columns.offsets), columns.spares)

@@ -6,12 +6,12 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, Hdf5
+from episodic.formats.containers.hdf5 import Group, Hdf5, checked
 from episodic.formats.intake import Intake, Stored
 from episodic.formats.readers import fields, grouped
 from episodic.primitives import nest
@@ -35,7 +35,12 @@ MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari onl
 def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     metadata = file.attributes() | metadata  # before 0.5.0, it was all in the attributes
     moved = metadata.pop(MOVED, [])
-    groups = grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch)
+    groups = dict(grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch))
+    seeds = [group.number("seed") for group in groups.values()]
+    ends = _arrays_of_each(groups.values(), lambda key: key == "terminations")
+    flags = {
+        name: _terminations(name, groups[name], each, intake) for name, each in zip(groups, ends)
+    }
     if metadata.get("total_episodes", len(groups)) != len(groups):
         raise ValueError(
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
@@ -48,8 +53,7 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
         for path, space in space_leaves(json.loads(metadata[key]), (field,)).items()
     }
 
-    def arrays_of(name: str) -> grouped.Arrays:
-        arrays = groups[name].arrays(key for key in groups[name].links if key not in _FLAGS)
+    def as_fields(arrays: grouped.Arrays) -> grouped.Arrays:
         if moved:
             arrays = {
                 p[1:] if p[0] == "infos" and p[1:2] and p[1] in moved else p: array
@@ -58,10 +62,10 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
         return {p: _decoded(a, declared.get(p)) for p, a in fields.renamed(arrays, NAMES).items()}
 
     spare: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
-    flags = {name: _terminations(name, group, intake) for name, group in groups.items()}
     lengths = {name: len(terminated) for name, terminated in flags.items()}
+    episodes = _arrays_of_each(groups.values(), lambda key: key not in _FLAGS)
     columns, offsets, spares = grouped.join(
-        map(arrays_of, groups), lengths, intake, lambda path: spare.get(path[0])
+        map(as_fields, episodes), lengths, intake, lambda path: spare.get(path[0])
     )
     if flags:
         columns["terminated",] = np.concatenate(list(flags.values()))
@@ -71,15 +75,22 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     labels = nest.unflatten(
         {("reset_infos", *p[1:]): c for p, c in nest.under(spares, "infos").items()}
     )
-    return Episodes(
-        columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(groups.values())
-    )
+    if seeds and all(isinstance(seed, int) and seed >= 0 for seed in seeds):
+        labels["seed"] = np.array(seeds, np.uint64)
+    return Episodes(columns, offsets, finals, metadata=metadata, per_episode=labels)
 
 
-def _terminations(name: str, group: Group, intake: Intake) -> Array:
+def _arrays_of_each(
+    groups: Iterable[Group], wanted: Callable[[object], bool]
+) -> Iterator[grouped.Arrays]:
+    opened = grouped.ahead(group.unchecked(filter(wanted, group.links)) for group in groups)
+    return grouped.ahead(map(checked, opened))
+
+
+def _terminations(name: str, group: Group, arrays: grouped.Arrays, intake: Intake) -> Array:
     fields.require(zip(group.links), NAMES, name)
-    stored = group.open("terminations")
-    if not isinstance(stored, Stored) or not stored.shape:
+    stored = arrays.get(("terminations",))
+    if stored is None or not stored.shape:
         raise ValueError(f"{name}/terminations must be an array with a row for each step")
     return assemble.flag_column(stored.name, intake.read({0: stored})[0])
 
@@ -93,16 +104,6 @@ def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]
     return {
         p: leaf for key, child in pairs for p, leaf in space_leaves(child, (*path, key)).items()
     }
-
-
-def _seeds(groups: Iterable[Group]) -> dict[str, Array]:
-    seeds = []
-    for group in groups:
-        seed = group.number("seed")
-        if not isinstance(seed, int) or seed < 0:
-            return {}
-        seeds.append(seed)
-    return {"seed": np.array(seeds, np.uint64)} if seeds else {}
 
 
 def _decoded(array: Stored, space: dict[str, Any] | None) -> Stored:
