@@ -149,4 +149,5 @@ def jobs():
     yield prioritized(256, "outlier")
     yield prioritized(32, "lognormal")
     yield prioritized(4096, "lognormal")
-    yield prioritized(256, "lognormal", adding=True)
+    for batch in (256, 32):
+        yield prioritized(batch, "lognormal", adding=True)

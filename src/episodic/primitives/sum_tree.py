@@ -13,7 +13,6 @@ LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digi
 
 _FAN = 16
 _TOP = 4096  # a level this small has no parents
-_SHORT = 256
 _MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
 _PROBES = np.arange(256) * 0.6180339887 % 1  # spread evenly, and in step with no lane's length
 _NONE = np.zeros(0, INT)
@@ -42,7 +41,6 @@ class SumTree:
         while size > _TOP * _FAN**depth:
             depth += 1
         top = max(1, -(-size // _FAN**depth))
-        top += -top % _FAN if top > _SHORT else 0
         levels = [_aligned_zeros(top * _FAN**below) for below in range(depth, -1, -1)]
         self.leaves, self._top = levels[0], levels[-1]
         self._upward = [(low.reshape(-1, _FAN), high) for low, high in pairwise(levels)]
@@ -94,29 +92,24 @@ class SumTree:
         if len(nodes) < size:
             if not self.total():
                 return _NONE, self.leaves[:0]
-            tops = self._draw_level(rng, self._top, size - len(nodes))
+            tops = self._draw_top(rng, size - len(nodes))
             nodes = _joined(nodes, _descend(rng, tops, self._downward))
         weights = self.leaves[nodes]
         if size and not smallest(weights):  # a matrix product need not round equal prefixes alike
             return self.draw(rng, size, ceiling)
         return nodes, weights
 
-    def _draw_level(self, rng: np.random.Generator, sums: Array, size: int) -> Index:
-        """Sums of many leaves are nearly equal unless one is huge, so rejection mostly serves.
-        If not, a long level is given parents for this once, and a short one is searched."""
-        ceiling, nodes = largest(sums), _NONE
-        tries = ceiling * len(sums) / self._total
+    def _draw_top(self, rng: np.random.Generator, size: int) -> Index:
+        """Sums of many leaves are nearly equal unless one is huge, so rejection mostly serves."""
+        ceiling, nodes = largest(self._top), _NONE
+        tries = ceiling * len(self._top) / self._total
         if tries < _MOST_TRIES:
-            nodes = _by_rejection(rng, sums, ceiling, tries, size)
-        wanted = size - len(nodes)
-        if not wanted:
-            return nodes
-        if len(sums) > _SHORT:
-            families = sums.reshape(-1, _FAN)
-            parents = self._draw_level(rng, _sums_of(families), wanted)
-            return _joined(nodes, _descend(rng, parents, [families]))
-        cumulative = sums.astype(_DOUBLE).cumsum()
-        return _joined(nodes, cumulative.searchsorted(rng.random(wanted) * cumulative[-1], "right"))
+            nodes = _by_rejection(rng, self._top, ceiling, tries, size)
+            if len(nodes) == size:
+                return nodes
+        cumulative = self._top.astype(_DOUBLE).cumsum()
+        spots = rng.random(size - len(nodes)) * cumulative[-1]
+        return _joined(nodes, cumulative.searchsorted(spots, "right"))
 
 
 def _descend(rng: np.random.Generator, nodes: Index, levels: list[Array]) -> Index:
