@@ -18,7 +18,7 @@ from episodic.integrations.gymnasium import record
 from episodic.integrations.torch import to_torch
 
 parser = argparse.ArgumentParser()
-parser.add_argument("--steps", type=int, default=60_000)
+parser.add_argument("--steps", type=int, default=100_000)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--checkpoint", default="dqn_cartpole.h5")
 parser.add_argument("--resume", action="store_true")
