@@ -19,7 +19,7 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, largest, smallest
 from episodic.primitives.checks import as_integers
-from episodic.primitives.helper import take_rows
+from episodic.primitives.helper_thread import take_rows
 from episodic.primitives.nest import Path
 from episodic.primitives.process import fork_safe_lock
 from episodic.primitives.runs import Runs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, row_bytes
-from episodic.primitives.helper import WORTH_SHARING, take_rows
+from episodic.primitives.helper_thread import WORTH_SHARING, take_rows
 
 
 class Sliding:

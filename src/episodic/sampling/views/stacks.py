@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Index
-from episodic.primitives.helper import take_rows
+from episodic.primitives.helper_thread import take_rows
 from episodic.primitives.nest import Path
 from episodic.sampling.views.base import FlatBatch, Key, Pick
 from episodic.sources import marks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Index, copy_rows, singly
-from episodic.primitives.helper import take_rows
+from episodic.primitives.helper_thread import take_rows
 from episodic.sampling.views.base import FlatBatch, Pick
 from episodic.sources.marks import FLAGS, LOST, PLAIN, STREAM_ROWS, TERMINAL, TERMINATED
 from episodic.sources.store import Store

@@ -12,7 +12,7 @@ import numpy as np
 
 from episodic.primitives.arrays import Array, Index, copy_rows, row_bytes, singly
 from episodic.primitives.checks import checked_names, real_number, whole_number
-from episodic.primitives.helper import WORTH_SHARING, share
+from episodic.primitives.helper_thread import WORTH_SHARING, share
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Key, Reader, View

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, constant, erase
-from episodic.primitives.helper import take_rows
+from episodic.primitives.helper_thread import take_rows
 from episodic.sampling.views.base import FlatBatch, Pick
 from episodic.sampling.views.sliding import Sliding
 from episodic.sources import marks
