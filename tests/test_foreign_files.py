@@ -57,6 +57,18 @@ def test_nothing_is_read_from_outside_the_file(tmp_path, key, reach):
         ep.load(path)
 
 
+@pytest.mark.parametrize("reach", [external_storage, virtual_dataset])
+@pytest.mark.parametrize(
+    ("key", "beside"), [("episode_0/actions", "notes"), ("data/demo_0/actions", "data/notes")]
+)
+def test_an_array_beside_the_episodes_may_not_reach_outside_either(tmp_path, key, beside, reach):
+    path = write_hdf5(tmp_path / "data.hdf5", LAYOUTS[key])
+    with h5py.File(path, "a") as file:
+        reach(file, beside, write_hdf5(tmp_path / "other.hdf5", flat_arrays()))
+    with pytest.raises(ep.FormatError, match="reaches outside the file"):
+        ep.load(path)
+
+
 def test_a_loop_of_links_is_refused_and_a_link_to_an_array_is_read(tmp_path):
     path = write_hdf5(tmp_path / "data.hdf5", flat_arrays() | {"infos/x": np.ones(6)})
     with h5py.File(path, "a") as file:

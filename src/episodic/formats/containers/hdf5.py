@@ -108,8 +108,12 @@ class Group:
             if kind not in _INSIDE:
                 raise _outside(text(prefix + key), "an external link")
 
-    def open(self, key: str | int) -> Group | Unchecked | None:
+    def open(self, key: str | int) -> Group | Dataset | None:
         """None if there is no such key, or it names a type."""
+        child = self._open_unchecked(key)
+        return Dataset(*child) if isinstance(child, Unchecked) else child
+
+    def _open_unchecked(self, key: str | int) -> Group | Unchecked | None:
         if key not in self.links:
             return None
         link, kind, address = self.links[key]
@@ -125,8 +129,8 @@ class Group:
             raise ValueError(f"{text(name)} is a second link to a group; store it once")
         return Group(file, name + b"/", node)
 
-    def groups(self, keys: Iterable[str] | None = None) -> Iterator[tuple[str, Group]]:
-        children = ((str(key), self.open(key)) for key in (self.links if keys is None else keys))
+    def groups(self) -> Iterator[tuple[str, Group]]:
+        children = ((str(key), self.open(key)) for key in self.links)
         return ((key, child) for key, child in children if isinstance(child, Group))
 
     def arrays(self, keys: Iterable[str | int] | None = None) -> dict[Path, Stored]:
@@ -136,7 +140,7 @@ class Group:
     def unchecked(self, keys: Iterable[str | int] | None = None) -> dict[Path, Unchecked]:
         found: dict[Path, Unchecked] = {}
         for key in self.links if keys is None else keys:
-            child = self.open(key)
+            child = self._open_unchecked(key)
             if isinstance(child, Group):
                 found |= {(key, *path): array for path, array in child.unchecked().items()}
             elif child is not None:

@@ -44,10 +44,10 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
         yield from some
 
 
-def episode_groups(parent: Group, wanted: Callable[[str], object]) -> Iterator[tuple[str, Group]]:
-    """In the order of their numbers, each opened when its turn comes."""
-    names = [name for name in parent.links if isinstance(name, str) and wanted(name)]
-    return ahead(parent.groups(sorted(names, key=in_number_order)))
+def episode_groups(parent: Group, wanted: Callable[[str], object]) -> dict[str, Group]:
+    """In the order of their numbers."""
+    groups = {name: group for name, group in parent.groups() if wanted(name)}
+    return {name: groups[name] for name in sorted(groups, key=in_number_order)}
 
 
 def join(

@@ -35,12 +35,7 @@ MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari onl
 def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     metadata = file.attributes() | metadata  # before 0.5.0, it was all in the attributes
     moved = metadata.pop(MOVED, [])
-    groups = dict(grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch))
-    seeds = [group.number("seed") for group in groups.values()]
-    ends = _arrays_of_each(groups.values(), lambda key: key == "terminations")
-    flags = {
-        name: _terminations(name, groups[name], each, intake) for name, each in zip(groups, ends)
-    }
+    groups = grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch)
     if metadata.get("total_episodes", len(groups)) != len(groups):
         raise ValueError(
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
@@ -62,6 +57,10 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
         return {p: _decoded(a, declared.get(p)) for p, a in fields.renamed(arrays, NAMES).items()}
 
     spare: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
+    ends = _arrays_of_each(groups.values(), lambda key: key == "terminations")
+    flags = {
+        name: _terminations(name, groups[name], each, intake) for name, each in zip(groups, ends)
+    }
     lengths = {name: len(terminated) for name, terminated in flags.items()}
     episodes = _arrays_of_each(groups.values(), lambda key: key not in _FLAGS)
     columns, offsets, spares = grouped.join(
@@ -75,9 +74,9 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     labels = nest.unflatten(
         {("reset_infos", *p[1:]): c for p, c in nest.under(spares, "infos").items()}
     )
-    if seeds and all(isinstance(seed, int) and seed >= 0 for seed in seeds):
-        labels["seed"] = np.array(seeds, np.uint64)
-    return Episodes(columns, offsets, finals, metadata=metadata, per_episode=labels)
+    return Episodes(
+        columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(groups.values())
+    )
 
 
 def _arrays_of_each(
@@ -104,6 +103,16 @@ def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]
     return {
         p: leaf for key, child in pairs for p, leaf in space_leaves(child, (*path, key)).items()
     }
+
+
+def _seeds(groups: Iterable[Group]) -> dict[str, Array]:
+    seeds = []
+    for group in groups:
+        seed = group.number("seed")
+        if not isinstance(seed, int) or seed < 0:
+            return {}
+        seeds.append(seed)
+    return {"seed": np.array(seeds, np.uint64)} if seeds else {}
 
 
 def _decoded(array: Stored, space: dict[str, Any] | None) -> Stored:

@@ -26,7 +26,7 @@ def read(file: Hdf5, intake: Intake, mask: str | None = None) -> Episodes:
     masks = {nest.name_of(path): set(plain(names.ravel())) for path, names in listings.items()}
     if mask is not None and mask not in masks:
         raise ValueError(f"there is no mask {mask!r}; the masks are {sorted(masks)}")
-    groups = dict(grouped.episode_groups(data, lambda name: mask is None or name in masks[mask]))
+    groups = grouped.episode_groups(data, lambda name: mask is None or name in masks[mask])
     last_rows: list[dict[Path, Array]] = []
 
     def demonstrations() -> Iterator[grouped.Arrays]:
