@@ -120,6 +120,14 @@ def test_minari_reads_what_we_write(tmp_path):
         assert dataset[3].infos["deep"]["x"].tolist() == [0, 1, 2, 3]
 
 
+def test_frames_that_are_only_extras_need_no_newer_minari(tmp_path):
+    data = ep.Episodes.from_list([nested(3)]).with_fields(video=np.ones((3, 32, 32), np.uint8))
+    ep.save(tmp_path / "video-v0", data, format="minari")
+    dataset = minari.load_dataset("video-v0")
+    assert dataset.minari_version == "0.5.3"
+    assert_same(dataset[0].infos["video"], data[0]["video"])
+
+
 def test_a_published_dataset_survives_both_layouts(tmp_path):
     data = ep.load(sample_file("minari/door-human-v2"))
     assert_minari_reads(minari.MinariDataset(sample_file("minari/door-human-v2/data")), data)

@@ -100,14 +100,16 @@ def _metadata(
             metadata[key] = json.loads(json.dumps(value, default=lambda array: array.tolist()))
         except (TypeError, AttributeError, ValueError):
             losses.append(f"the metadata entry {key}")
+    has_images = False
     for field, key in SPACES.items():
         columns = nest.under(data.parts.columns, field)
+        has_images |= any(map(_is_image, columns.values()))
         if not _describes(metadata.get(key), columns, field):
             metadata[key] = json.dumps(_space_of(nest.unflatten(columns)[field], field))
     return metadata | {
         "dataset_id": name,
-        # Minari 0.5.3 takes every image for a JPEG; this way it says that it is too old.
-        "minari_version": "0.5.4" if any(map(_is_image, data.parts.columns.values())) else "0.5.3",
+        # Minari 0.5.3 reads every image space as JPEG; this way it says that it is too old.
+        "minari_version": "0.5.4" if has_images else "0.5.3",
         "data_format": "hdf5",
         "jpeg_encoding": False,
         "total_episodes": len(lengths),
