@@ -92,10 +92,10 @@ class Autoreset:
             self.pending = has_true(self.resetting)
 
     def restart(self, lanes: Index | slice) -> None:
-        """These environments (a slice is all) have been reset, so no reset row is due."""
+        """These environments have been reset, so no reset row is due."""
         if self.pending:
             self.resetting[lanes] = False
-            self.pending = type(lanes) is not slice and has_true(self.resetting)
+            self.pending = has_true(self.resetting)
 
 
 def autoreset_of(env: Any) -> tuple[int | None, Any]:
