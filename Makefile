@@ -15,7 +15,7 @@ test: .venv/ready
 	.venv/bin/pytest -q
 
 test-frameworks: .venv-frameworks/ready
-	.venv-frameworks/bin/pytest -q tests/frameworks
+	.venv-frameworks/bin/pytest -q tests/integrations
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

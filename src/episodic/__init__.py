@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from episodic.formats.saving import save
     from episodic.metrics import EpisodeStats
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Buffer",
     "EpisodeStats",

@@ -9,8 +9,9 @@ import numpy as np
 from episodic.bandits import BanditEnv
 from episodic.metrics import EpisodeStats
 from episodic.primitives import nest
-from episodic.primitives.autoreset import Autoreset, autoreset_of
+from episodic.primitives.autoreset import Autoreset
 from episodic.primitives.checks import range_of
+from episodic.primitives.environments import autoreset_of
 from episodic.primitives.extras import needing
 from episodic.sources.buffer import Buffer
 from episodic.sources.schema import Spec, declared_specs

@@ -13,8 +13,9 @@ from episodic.metrics.staging import LENGTH, REWARD, Staging
 from episodic.metrics.tally import tally
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Array, Index, claim, has_false
-from episodic.primitives.autoreset import Autoreset, autoreset_of
+from episodic.primitives.autoreset import Autoreset
 from episodic.primitives.checks import as_array, as_flags, conform, finite, whole_number
+from episodic.primitives.environments import autoreset_of
 from episodic.primitives.process import fork_safe_lock
 from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Saveable, State

@@ -98,18 +98,18 @@ class Autoreset:
             self.pending = has_true(self.resetting)
 
 
-def autoreset_of(env: Any) -> tuple[int | None, Any]:
-    """The `num_envs` and the autoreset mode that an environment declares."""
-    base = getattr(env, "unwrapped", env)
-    if hasattr(env, "step_wait") and hasattr(env, "env_method"):  # Stable-Baselines3's VecEnv
-        return env.num_envs, "same_step"
-    # The attribute comes first: Gymnasium shares one metadata dict among all vector environments
-    # of a class, so the metadata holds the mode of whichever was made last.
-    mode = getattr(base, "autoreset_mode", getattr(env, "metadata", {}).get("autoreset_mode"))
-    if hasattr(env, "num_envs"):
-        return env.num_envs, mode
-    while env is not base:
-        if type(env).__name__ == "Autoreset":  # Gymnasium's wrapper for a single environment
-            return None, "next_step"
-        env = env.env
-    return None, None
+def reset_rows(resetting: Array, ended: Array, envs: Index) -> Array:
+    """Under "next_step", which rows of `ended`, [K] or [T, K], are resets.
+
+    `resetting` [K] says where the row before these ended, and `envs` [K] names the columns.
+    """
+    resets = resetting if ended.ndim == 1 else np.concatenate([resetting[None], ended])[:-1]
+    if has_true(resets & ended):
+        *row, column = np.argwhere(resets & ended)[0]
+        where = f" (row {row[0]})" if row else ""
+        raise ValueError(
+            f"terminated or truncated is set on the row after environment {envs[column]} ended"
+            f"{where}, which under autoreset='next_step' is a reset; is the mode 'same_step' or "
+            "'disabled'?"
+        )
+    return resets

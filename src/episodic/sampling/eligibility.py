@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, has_false, ranges
-from episodic.sources.marks import LOST, PLAIN, STREAM_ROWS, UNSTORED
-from episodic.sources.store import Store
+from episodic.storage.marks import LOST, PLAIN, STREAM_ROWS, UNSTORED
+from episodic.storage.store import Store
 
 _EVERYTHING = 1 << 40
 

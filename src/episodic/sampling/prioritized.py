@@ -20,7 +20,7 @@ from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.fresh import FreshQueue
 from episodic.sampling.selection import Uniform
 from episodic.sampling.views.base import Settings
-from episodic.sources.store import Store
+from episodic.storage.store import Store
 
 _DOUBLE = np.dtype(np.float64)
 

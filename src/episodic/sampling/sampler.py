@@ -73,7 +73,7 @@ class Sampler(Saveable):
         self.by = self.view.default_by if by is None else by
         self._priorities: Priorities | None = None
         if isinstance(by, Prioritized):
-            with store.lock:
+            with store.journal.lock:
                 self._priorities = Priorities(store, self._rule, by)
         self._selection = selection_for(
             "uniform" if self._priorities else self.by, store, self._rule
@@ -84,7 +84,7 @@ class Sampler(Saveable):
         self._read: Reader | None = None
         self._goal_readers: list[GoalReader] = []
         self._nested = False
-        with store.lock:
+        with store.journal.lock:
             if len(store):  # a buffer's fields are not known before its first step
                 self._prepare()
         reseed_after_fork(self)
@@ -127,7 +127,7 @@ class Sampler(Saveable):
             rng = self.rng
         elif not isinstance(rng, np.random.Generator):
             raise TypeError(f"rng must be a numpy.random.Generator, not {type(rng).__name__}")
-        with self._store.lock:
+        with self._store.journal.lock:
             if self._priorities is not None:
                 if self._read is None and len(self._store):
                     self._prepare()  # it may refuse, and fresh steps must not be used up by then
@@ -152,19 +152,19 @@ class Sampler(Saveable):
         return batch
 
     def can_sample(self) -> bool:
-        with self._store.lock:
+        with self._store.journal.lock:
             return self._selection.can_draw()
 
     def ids(self) -> Index:
         """The eligible anchors, oldest first."""
-        with self._store.lock:
+        with self._store.journal.lock:
             ids = self._store.ids_of(self._rule.rows(self._store))
         return np.sort(ids, kind="stable") if self._store.live else ids
 
     def get(self, ids: Any, *, rng: np.random.Generator | None = None) -> Batch:
         """The batch at these eligible anchors, of any shape. `rng` is for drawing goals."""
         ids = as_integers("ids", ids)
-        with self._store.lock:
+        with self._store.journal.lock:
             rows, usable = self._usable(ids.ravel())
             if has_false(usable):
                 raise ValueError(
@@ -213,7 +213,7 @@ class Sampler(Saveable):
         """`ids` in batches and in their order, without those that are not eligible by then."""
         batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids)
         while len(ids):
-            with self._store.lock:
+            with self._store.journal.lock:
                 rows, ids = first_servable(ids, batch_size, self._usable)
                 if len(rows) < (batch_size if drop_last else 1):
                     return
@@ -227,7 +227,7 @@ class Sampler(Saveable):
         """
         if self._priorities is None:
             raise ValueError("update needs a sampler made with by=Prioritized(...)")
-        with self._store.lock:
+        with self._store.journal.lock:
             return self._priorities.update(ids, priorities)
 
     def reseed(self, seed: Any = None) -> None:
@@ -235,7 +235,7 @@ class Sampler(Saveable):
         self.rng = np.random.default_rng(seed)
 
     def guard(self) -> AbstractContextManager[Any]:
-        return self._store.lock
+        return self._store.journal.lock
 
     def state(self) -> State:
         return {

@@ -15,8 +15,8 @@ import numpy as np
 from episodic.primitives.arrays import INT, Array, Index, constant, smallest
 from episodic.primitives.checks import as_weights
 from episodic.sampling.eligibility import Eligibility
-from episodic.sources.marks import LOST, UNSTORED
-from episodic.sources.store import Store
+from episodic.storage.marks import LOST, UNSTORED
+from episodic.storage.store import Store
 
 
 class Selection:

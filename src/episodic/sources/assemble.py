@@ -12,7 +12,7 @@ from episodic.primitives.arrays import Array, Index, offsets_of
 from episodic.primitives.checks import as_array, as_flags, conform
 from episodic.primitives.nest import Path
 from episodic.sources.boundaries import broken_pairs, offsets_from_ends
-from episodic.sources.marks import FLAGS
+from episodic.storage.marks import FLAGS
 
 
 class Parts(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,15 +10,17 @@ import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Index, put_rows
-from episodic.primitives.autoreset import Autoreset, autoreset_of
+from episodic.primitives.autoreset import Autoreset
 from episodic.primitives.checks import whole_number
+from episodic.primitives.environments import autoreset_of, spaces_of
 from episodic.primitives.nest import Nest
 from episodic.primitives.state import Saveable, State
-from episodic.sources import marks, schema, transfer
+from episodic.sources import schema, transfer
 from episodic.sources.episodes import Episodes
 from episodic.sources.feed import Feed
-from episodic.sources.ring import Ring
 from episodic.sources.schema import Spec
+from episodic.storage import marks, reading
+from episodic.storage.ring import Ring
 
 _ALL = slice(None)
 
@@ -58,7 +59,7 @@ class Buffer(Saveable):
         }
         self.store = Ring(lanes, self.capacity // lanes)
         self._feed = Feed(self.store, self._autoreset, schema.declared_specs(declared))
-        self._lock, self._lead = self.store.lock, self._autoreset.lead
+        self._lock, self._lead = self.store.journal.lock, self._autoreset.lead
 
     @classmethod
     def for_env(
@@ -67,18 +68,11 @@ class Buffer(Saveable):
         """A buffer with the spaces, `num_envs` and autoreset mode of a Gymnasium environment, a
         Stable-Baselines3 VecEnv or a bandit. `autoreset` and `spec` override what it declares."""
         num_envs, mode = autoreset_of(env)
-        declared = {}
-        for field, name in (("obs", "observation"), ("action", "action"), ("reward", "reward")):
-            for attribute in (f"single_{name}_space", f"{name}_space", f"{name}_spec"):
-                found = getattr(env, attribute, None)
-                if found is not None and not inspect.isroutine(found):
-                    declared[field] = found
-                    break
         return cls(
             capacity,
             num_envs,
             mode if autoreset is None else autoreset,
-            declared | dict(spec or {}),
+            spaces_of(env) | dict(spec or {}),
         )
 
     @property
@@ -221,7 +215,8 @@ class Buffer(Saveable):
 
     def locate(self, step_ids: Any) -> tuple[Index, Index]:
         """The episode id and the timestep of each step id; -1 for -1 and for evicted ids."""
-        return self.store.locate(step_ids)
+        with self._lock:
+            return reading.locate(self.store, step_ids)
 
     def current_obs(self, stack: int | None = None) -> Nest:
         """A copy of the observation to act on next, or of the last `stack`, oldest first.
@@ -237,7 +232,10 @@ class Buffer(Saveable):
             first, stop = ring.extent(slots)
             positions = np.maximum(stop[:, None] + back, np.minimum(first, stop)[:, None])
             pick = (_ALL if self._lead else 0, 0 if stack is None else _ALL)
-            frames = {path: ring.observations(path, slots, positions)[pick] for path in ring.finals}
+            frames = {
+                path: reading.observations(ring, path, slots, positions)[pick]
+                for path in ring.finals
+            }
         return nest.unflatten(frames)["obs"]
 
     # Saving
@@ -267,4 +265,5 @@ class Buffer(Saveable):
             tuple(path): Spec(tuple(shape), np.dtype(dtype)) for path, shape, dtype in state["spec"]
         }
         self._feed.settled, self._feed.last = state["settled"], state["last_ids"]
+        self.store.has_fields = state["settled"]
         self._feed.note_state()

@@ -16,9 +16,11 @@ from episodic.primitives.nest import Nest, Path
 from episodic.primitives.ragged import Ragged, checked_offsets, chosen_rows, elements_of
 from episodic.primitives.state import Saveable, State
 from episodic.sources import assemble
-from episodic.sources.marks import FLAGS
 from episodic.sources.rlds import rlds_episode
-from episodic.sources.store import Store
+from episodic.storage import reading
+from episodic.storage.fixed import FixedStore
+from episodic.storage.marks import FLAGS
+from episodic.storage.store import Store
 
 
 class Episodes(Saveable):
@@ -179,7 +181,7 @@ class Episodes(Saveable):
     @functools.cached_property
     def store(self) -> Store:
         """What samplers read."""
-        return Store(self._columns, self._offsets, self._finals, self._known)
+        return FixedStore(self._columns, self._offsets, self._finals, self._known)
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, {self.num_steps} steps, fields={self.fields})"
@@ -229,7 +231,7 @@ class Episodes(Saveable):
 
     def locate(self, step_ids: Any) -> tuple[Index, Index]:
         """The episode and the timestep of each step id; -1 for -1."""
-        return self.store.locate(step_ids)
+        return reading.locate(self.store, step_ids)
 
     def split(self, fraction: float, seed: Any = None) -> tuple[Episodes, Episodes]:
         """The rest, then a random `fraction` of the episodes. Both keep their order.

@@ -11,10 +11,11 @@ from episodic.primitives.arrays import INT, Array, Index, has_false, singly
 from episodic.primitives.autoreset import Autoreset
 from episodic.primitives.checks import as_array, as_flags
 from episodic.primitives.nest import Nest, Path
-from episodic.sources import final_obs, marks, schema
-from episodic.sources.ring import Ring
+from episodic.sources import final_obs, schema
 from episodic.sources.schema import Spec
 from episodic.sources.writers import StepWriter, StepWriters
+from episodic.storage import marks
+from episodic.storage.ring import Ring
 
 _ALL = slice(None)
 
@@ -170,6 +171,7 @@ class Feed:
         if not self.settled:
             self.ring.install(columns)
             self.specs, self._writers, self.settled = specs, {}, settled
+            self.ring.has_fields = settled
 
     def _writers_for(self, lead: tuple[int, ...]) -> StepWriters:
         if lead not in self._writers:

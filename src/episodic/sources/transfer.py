@@ -8,11 +8,11 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, claim, copy_rows, offsets_of, ranges
 from episodic.primitives.nest import Path
-from episodic.sources import marks
 from episodic.sources.assemble import Parts
-from episodic.sources.marks import LOST, PLAIN, UNSTORED
-from episodic.sources.ring import Ring
-from episodic.sources.store import Store
+from episodic.storage import marks, reading
+from episodic.storage.marks import LOST, PLAIN, UNSTORED
+from episodic.storage.ring import Ring
+from episodic.storage.store import Store
 
 
 def stored_episodes(ring: Ring, partial: bool) -> tuple[Index, Index, Index]:
@@ -33,7 +33,7 @@ def copy_out(ring: Ring, partial: bool) -> Parts:
     columns = {path: runs.gather(column, offsets[-1]) for path, column in ring.columns.items()}
     columns["terminated",] = marks.terminated(runs.gather(ring.marks, offsets[-1]))
     after = (first + lengths)[:, None]
-    finals = {path: ring.observations(path, slots, after)[:, 0] for path in ring.finals}
+    finals = {path: reading.observations(ring, path, slots, after)[:, 0] for path in ring.finals}
     return Parts(columns, offsets, finals, ring.known[slots])
 
 

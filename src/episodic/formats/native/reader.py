@@ -17,7 +17,7 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.mapped import map_open_file
 from episodic.primitives.state import Lanes
-from episodic.sources.marks import FLAGS
+from episodic.storage.marks import FLAGS
 
 _DAMAGED = "its checksum does not match: the file is damaged, or another program has changed it"
 

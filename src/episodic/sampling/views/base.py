@@ -11,8 +11,8 @@ from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Path
 from episodic.primitives.state import Saveable, State
 from episodic.sampling.eligibility import Eligibility
-from episodic.sources.marks import FLAGS
-from episodic.sources.store import Store
+from episodic.storage.marks import FLAGS
+from episodic.storage.store import Store
 
 Key: TypeAlias = "str | Path"  # a top-level field's name, or the path of a nested leaf
 FlatBatch: TypeAlias = "dict[Key, Array]"

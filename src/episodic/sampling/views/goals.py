@@ -12,7 +12,8 @@ from episodic.primitives.checks import real_number
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.selection import Uniform
 from episodic.sampling.views.base import FlatBatch, Settings, key_of
-from episodic.sources.store import Store
+from episodic.storage import reading
+from episodic.storage.store import Store
 
 _KINDS = ("anchor", "future", "final", "random")
 
@@ -87,6 +88,6 @@ class GoalReader:
             places = np.maximum(places + self.frames, store.start[slots][:, None])
         batch: FlatBatch = {f"{goals.name}_offset": offsets}
         for key, path in self.leaves:
-            frames = store.observations(path, slots, places)
+            frames = reading.observations(store, path, slots, places)
             batch[key] = frames[:, 0] if self.stack is None else frames
         return batch

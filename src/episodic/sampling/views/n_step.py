@@ -12,9 +12,9 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, along_rows, constant
 from episodic.sampling.views.base import FlatBatch, Pick
-from episodic.sources import marks
-from episodic.sources.marks import LOST, PLAIN, UNSTORED
-from episodic.sources.store import Store
+from episodic.storage import marks
+from episodic.storage.marks import LOST, PLAIN, UNSTORED
+from episodic.storage.store import Store
 
 _PLAIN = constant(PLAIN, np.uint8)
 

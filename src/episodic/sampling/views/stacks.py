@@ -8,8 +8,8 @@ from episodic.primitives.arrays import Index
 from episodic.primitives.helper_thread import take_rows
 from episodic.primitives.nest import Path
 from episodic.sampling.views.base import FlatBatch, Key, Pick
-from episodic.sources import marks
-from episodic.sources.store import Store
+from episodic.storage import marks, reading
+from episodic.storage.store import Store
 
 
 class Stacks:
@@ -41,6 +41,6 @@ class Stacks:
             if slots is None:
                 stacks = take_rows(store.columns[path], wanted)
             else:
-                stacks = store.observations(path, slots, wanted)
+                stacks = reading.observations(store, path, slots, wanted)
             for when, key in keys.items():
                 batch[key] = stacks[when if len(keys) == 2 else 0]

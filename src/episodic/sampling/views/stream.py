@@ -7,8 +7,8 @@ import numpy as np
 from episodic.primitives.arrays import Index, copy_rows, singly
 from episodic.primitives.helper_thread import take_rows
 from episodic.sampling.views.base import FlatBatch, Pick
-from episodic.sources.marks import FLAGS, LOST, PLAIN, STREAM_ROWS, TERMINAL, TERMINATED
-from episodic.sources.store import Store
+from episodic.storage.marks import FLAGS, LOST, PLAIN, STREAM_ROWS, TERMINAL, TERMINATED
+from episodic.storage.store import Store
 
 STREAM_KEYS = ("is_first", "is_last", "is_terminal")
 

@@ -18,9 +18,9 @@ from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Key, Reader, View
 from episodic.sampling.views.n_step import NStep
 from episodic.sampling.views.stacks import Stacks
-from episodic.sources import marks
-from episodic.sources.marks import FLAGS
-from episodic.sources.store import Store
+from episodic.storage import marks, reading
+from episodic.storage.marks import FLAGS
+from episodic.storage.store import Store
 
 _MANY = 2048  # narrow rows wait on memory, so this many are worth sharing whatever their bytes
 
@@ -114,7 +114,9 @@ class _TransitionReader:
             self._read_next_obs(last, last_marks, batch)
         _read_columns(self.ours if finish else self.columns, rows, batch)
         for kind in self.counters:
-            batch[kind] = store.timesteps(rows) if kind == "timestep" else store.ids_of(rows).copy()
+            batch[kind] = (
+                reading.timesteps(store, rows) if kind == "timestep" else store.ids_of(rows).copy()
+            )
         if self.stacks is not None:  # last, as copying frames empties the cache
             self.stacks(rows, last, batch)
         if finish:

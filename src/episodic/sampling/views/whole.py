@@ -14,8 +14,9 @@ from episodic.primitives.checks import checked_names
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Pick, Reader, View
-from episodic.sources.marks import FLAGS, LOST
-from episodic.sources.store import Store
+from episodic.storage import reading
+from episodic.storage.marks import FLAGS, LOST
+from episodic.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _read(store: Store, picks: list[Pick], reads_next: bool, rows: Index) -> Fla
                 values = runs.gather(column, mask.size)
             else:
                 following = store.runs(slots, first + 1, lengths - 1, targets)
-                final = store.observations(path, slots, (first + lengths)[:, None])
+                final = reading.observations(store, path, slots, (first + lengths)[:, None])
                 values = following.gather(column, mask.size)
                 values[targets + lengths - 1] = final[:, 0]
             batch[key] = values.reshape(mask.shape + column.shape[1:])

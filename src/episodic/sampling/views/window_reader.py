@@ -8,9 +8,9 @@ from episodic.primitives.arrays import Array, Index, constant, erase
 from episodic.primitives.helper_thread import take_rows
 from episodic.sampling.views.base import FlatBatch, Pick
 from episodic.sampling.views.sliding import Sliding
-from episodic.sources import marks
-from episodic.sources.marks import FLAGS, LOST, UNSTORED
-from episodic.sources.store import Store
+from episodic.storage import marks, reading
+from episodic.storage.marks import FLAGS, LOST, UNSTORED
+from episodic.storage.store import Store
 
 
 class WindowReader:
@@ -70,7 +70,7 @@ class WindowReader:
         for key, kind, _, size in self.counters:
             steps = self.steps[: size or self.length]
             if kind == "timestep":
-                batch[key] = store.timesteps(rows)[:, None] + steps
+                batch[key] = reading.timesteps(store, rows)[:, None] + steps
             else:
                 batch[key] = store.ids_of(rows)[:, None] + steps * store.num_lanes
         if self.pad:
@@ -110,13 +110,13 @@ class WindowReader:
             outside = padding[part]
             if size == self.length + 1:
                 inside = np.minimum(np.maximum(reach, start), stop)
-                values, outside = store.observations(path, slots, inside), inside != reach
+                values, outside = reading.observations(store, path, slots, inside), inside != reach
             elif kind == "column":
                 values = take_rows(store.columns[path], step_rows[part])
             elif kind == "flag":
                 values = FLAGS[path](step_marks[part])
             elif kind == "next_obs":
-                values = store.observations(path, slots, positions[part] + 1)
+                values = reading.observations(store, path, slots, positions[part] + 1)
             elif kind == "timestep":
                 values = positions[part] - start
             else:

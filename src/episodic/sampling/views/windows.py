@@ -12,7 +12,7 @@ from episodic.sampling.views import base
 from episodic.sampling.views.base import Reader, View
 from episodic.sampling.views.stream import STREAM_KEYS, StreamReader
 from episodic.sampling.views.window_reader import WindowReader
-from episodic.sources.store import Store
+from episodic.storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -29,14 +29,14 @@ from episodic.primitives.arrays import (
     smallest,
 )
 from episodic.primitives.checks import as_integers
+from episodic.primitives.journal import Journal
 from episodic.primitives.memory import TooLargeError, describe_bytes, memory_size
 from episodic.primitives.nest import Path
-from episodic.primitives.process import fork_safe_lock
 from episodic.primitives.runs import Runs
 from episodic.primitives.state import Lanes, State
-from episodic.sources.marks import LOST, PLAIN, TRUNCATED, UNSTORED
 from episodic.sources.schema import Spec
-from episodic.sources.store import Store, never_issued
+from episodic.storage.marks import LOST, PLAIN, TRUNCATED, UNSTORED
+from episodic.storage.store import never_issued
 
 SomeLanes: TypeAlias = "int | Index"  # one lane as an integer is ten times as fast as an array
 
@@ -51,16 +51,30 @@ _PER_LANE = ("heads", "floors", "current", "running", "lane_finals")
 _COUNTS = ("version", "clears", "num_opened")
 
 
-class Ring(Store):
+class Ring:
     live = True
+    has_fields = False
+    version = clears = 0
 
+    columns: dict[Path, Array]
+    finals: dict[Path, Array]
+    per_episode: dict[Path, Array]
+    decoders: dict[Path, Any]
+    marks: Array
+    slots: Array
+    start: Index
+    stop: Index
+    end: Array
+    known: Array
+    finals_before: Index
     ids: Index  # [R]
     floor: Index  # for each episode, its first position that no `clear` has removed
     lane: Index
     serial: Index  # its episode id
 
     def __init__(self, num_lanes: int, share: int) -> None:
-        self.lock = fork_safe_lock()
+        self.journal, self.capacity = Journal(), num_lanes * share
+        self.decoders, self.per_episode = {}, {}
         self.num_lanes, self.share = num_lanes, share
         self.size = share + 2  # the rows that positions wrap around
         self.width = share + 3
@@ -129,6 +143,9 @@ class Ring(Store):
         )
 
     # Reading
+
+    def __len__(self) -> int:
+        return int((self.heads - self.tails()).sum())
 
     def tails(self) -> Index:
         tails: Index = np.maximum(self.floors, self._oldest)

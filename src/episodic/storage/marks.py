@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, constant
+from episodic.primitives.arrays import Array, Index, constant
 from episodic.primitives.nest import Path
 
 PLAIN = 0  # the episode goes on in the next row
@@ -48,6 +48,24 @@ def end_marks(is_terminated: Array, known: Array | bool) -> Array:
     if isinstance(known, bool):
         return (_IF_KNOWN if known else _IF_UNKNOWN).take(is_terminated)
     return np.where(known, _IF_KNOWN.take(is_terminated), _IF_UNKNOWN.take(is_terminated))
+
+
+def of_steps(
+    is_terminated: Array, offsets: Index, end: Array, after_terminal: Array | None
+) -> Array:
+    """The marks [S] of episodes that each have a step, from the marks `end` of their last steps.
+
+    `after_terminal` [E] says that the step before an episode's first stored one was terminal.
+    """
+    row_marks = is_terminated.astype(np.uint8)
+    row_marks[offsets[1:] - 1] = end
+    return row_marks
+
+
+def follows_terminal(row_marks: Array, rows: Index) -> Array:
+    """Whether the step before each of `rows`, in the same episode, had `terminated` set."""
+    flags: Array = row_marks[rows - 1] == TERMINAL
+    return flags
 
 
 def all_plain(marks: Array) -> bool:

@@ -1,0 +1,81 @@
+"""Changing an object in one step, whatever line an exception or a signal handler lands on.
+
+A change is first worked out as a list of writes, without touching anything. Noting that list as
+pending is the commit. Each write stores a value that is already known, so it can be repeated, and
+whoever finds writes pending simply makes them all again.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+from episodic.primitives.process import fork_safe_lock
+
+Write: TypeAlias = tuple[Any, Any, Any]  # stands for `target[key] = value`
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class Journal:
+    """The lock of one object, and its pending writes. Take the lock, then call `finish`.
+
+    A key or a value must not be a view of anything that the writes change.
+
+    >>> journal, counts = Journal(), [0, 0]
+    >>> journal.commit([(counts, 0, 5), (counts, 1, 7)])
+    >>> counts
+    [5, 7]
+    """
+
+    __slots__ = ("lock", "pending")
+
+    def __init__(self) -> None:
+        self.lock = fork_safe_lock()
+        self.pending: Sequence[Write] = ()
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        try:
+            self.pending = writes
+            self.finish()
+        except BaseException:
+            self.finish()  # now, since the caller may go on to reuse the arrays that it gave us
+            raise
+
+    def finish(self) -> None:
+        for target, key, value in self.pending:
+            target[key] = value
+        self.pending = ()
+
+
+class _Caller:
+    def __setitem__(self, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+        function(*arguments)
+
+
+CALLER = _Caller()
+
+
+def calling(function: Callable[..., object], *arguments: Any) -> Write:
+    """A write that calls a function, which must be safe to repeat."""
+    return CALLER, function, arguments
+
+
+def setting(owner: object, name: str, value: Any) -> Write:
+    """A write that sets an attribute."""
+    return CALLER, setattr, (owner, name, value)
+
+
+def locked(method: Method) -> Method:
+    """Run a method under the lock of `self.journal`, with no writes pending."""
+
+    def settled(self: Any, arguments: Any, options: Any) -> Any:
+        self.journal.finish()
+        return method(self, *arguments, **options)
+
+    @functools.wraps(method)
+    def locking(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        # On one line, not even a debugger can raise between the call and the lock's release.
+        with self.journal.lock: return settled(self, arguments, options)  # noqa: E701  # fmt: skip
+
+    return cast(Method, locking)

@@ -1,0 +1,110 @@
+"""What samplers may ask of a source's storage, whether it is fixed or a ring.
+
+| word     | meaning                                                                       |
+|----------|-------------------------------------------------------------------------------|
+| lane     | one environment's stream of steps; a dataset is one lane                      |
+| position | a step's place in its lane, counted for ever                                  |
+| row      | where the step lies now, in every column                                      |
+| id       | `position * lanes + lane`                                                     |
+| slot     | an episode's place in the episode table (`start`, `stop`, `end`, `finals`...) |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from episodic.primitives.arrays import Array, Index
+from episodic.primitives.journal import Journal
+from episodic.primitives.nest import Path
+from episodic.primitives.runs import Runs
+
+
+class Decoder(Protocol):
+    """Turns the integers that a frame column stores, its keys, into frames."""
+
+    def decode(self, keys: Sequence[Array]) -> list[Array]:
+        """The frames of each array of keys, which may have any leading axes. Key 0 gives zeros."""
+
+
+class Store(Protocol):
+    """Hold `journal.lock` and call `journal.finish()` before reading. Never write to its arrays.
+
+    The arrays of the episode table may be strided and may be replaced by any add: index them with
+    `[]`, since `take` would copy them whole, and do not keep them.
+    """
+
+    live: bool  # whether steps come and go
+    num_lanes: int
+    capacity: int  # the most steps that it holds
+    journal: Journal
+    clears: int  # how often it has been cleared
+    has_fields: bool  # whether `columns` is complete, as a buffer's is not before its first step
+
+    columns: dict[Path, Array]  # [R, ...]; the two flags are not among them, but in `marks`
+    marks: Array  # [R] uint8
+    slots: Array  # [R] int32
+    heads: Index  # for each lane, the position after its newest step
+
+    start: Index  # the position of the episode's timestep 0, stored or not
+    stop: Index  # the position after its last step; beyond every position while it is open
+    end: Array  # the mark of its last step, as any integer type; PLAIN while it is open
+    finals: dict[Path, Array]  # its final observation, or its last one if that is unknown
+    known: Array  # whether the final observation is known
+    finals_before: Index  # the final observations that come before it in its lane's stream
+    per_episode: dict[Path, Array]  # values that belong to a whole episode
+
+    @property
+    def decoders(self) -> Mapping[Path, Decoder]:
+        """For the paths at which `columns` and `finals` hold the keys of frames."""
+
+    @property
+    def version(self) -> int:
+        """It changes whenever the stored steps do."""
+
+    def __len__(self) -> int:
+        """The number of stored steps."""
+
+    def tails(self) -> Index:
+        """For each lane, the position of its oldest stored step."""
+
+    def frontier(self, finished_only: bool) -> Index:
+        """For each lane, a copy of the position after its newest (finished) step."""
+
+    def random_rows(self, uniform: Array) -> Index:
+        """Turn numbers in [0, 1) into rows, every stored step as likely. Some may hold no step."""
+
+    def extent(self, slots: Index) -> tuple[Index, Index]:
+        """The stored positions `[first, stop)` of episodes. An evicted one has `first >= stop`."""
+
+    def lanes_of(self, slots: Index) -> Index: ...
+
+    def rows_at(self, slots: Index, positions: Index) -> Index:
+        """The rows of positions in these episodes' lanes. It may return `positions` itself."""
+
+    def lane_rows(self, lanes: Index, positions: Index) -> Index:
+        """The rows of positions in these lanes. It may return `positions` itself."""
+
+    def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
+        """The distinct rows of each lane's positions `[low - before, high + after)`."""
+
+    def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
+        """The runs that copy each episode's steps from position `first` on to `targets`."""
+
+    def rows_after(self, rows: Index, steps: Index) -> Index:
+        """The rows [B, T] that lie `steps` [T] further along each row's lane."""
+
+    def ids_of(self, rows: Index) -> Index:
+        """It may return `rows` itself."""
+
+    def place(self, rows: Index) -> tuple[Index, Index]:
+        """The slot and the position of each row."""
+
+    def episode_ids(self, slots: Index) -> Index: ...
+
+    def find(self, step_ids: Any) -> tuple[Index, Array]:
+        """The rows of ids of any shape, and which are stored: -1 and evicted ids are not."""
+
+
+def never_issued(ids: Index) -> ValueError:
+    return ValueError(f"the id {ids.flat[0]} was never issued; use the ids of a batch or an add")
