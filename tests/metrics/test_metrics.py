@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import episodic as ep
 from episodic.metrics import Counter, Recent, RunningMeanVar
+from episodic.primitives.arrays import read_only
 
 MODES = ["next_step", "same_step", "disabled"]
 
@@ -77,6 +78,65 @@ def test_episodes_agree_with_steps():
     }
 
 
+@pytest.mark.parametrize("shape", [(4,), (1,), (3, 4)])
+def test_a_batch_without_num_envs_is_refused_with_both_meanings(shape):
+    stats, no = ep.EpisodeStats(), np.zeros(shape, bool)
+    with pytest.raises(ValueError, match=f"num_envs={shape[-1]}.*update_rollout"):
+        stats.update(np.ones(shape), no, no)
+    stats.update_rollout([1, 2, 4], [False, True, False], [False] * 3)
+    with pytest.raises(ValueError, match="give a rollout"):
+        stats.update_rollout(1, False, False)
+    stats.update(1, True, False)
+    assert stats.returns.tolist() == [3, 5]
+
+
+@pytest.mark.parametrize("way", ["steps", "rollout", "episodes"])
+def test_vector_rewards_give_a_return_for_each_objective(way):
+    reward, ended = np.arange(8.0).reshape(4, 2), np.array([False, True, False, True])
+    stats = ep.EpisodeStats()
+    if way == "steps":
+        for step in zip(reward, ended, ended):
+            stats.update(*step, cost=1)
+    elif way == "rollout":
+        stats.update_rollout(reward, ended, ended, cost=np.ones(4))
+    else:
+        data = ep.Episodes.from_steps({"reward": reward, "terminated": ended})
+        stats.update(data, cost=np.ones(4))
+    stats = pickle.loads(pickle.dumps(stats))
+    assert stats.returns.tolist() == [[2, 4], [10, 12]]
+    assert stats.result() == {
+        "average_return": [6, 8],
+        "average_episode_length": 2,
+        "average_cost": 2,
+        "environment_steps": 4,
+        "number_of_episodes": 2,
+        "min_return": [2, 4],
+        "max_return": [10, 12],
+        "total_cost": 4,
+    }
+    with pytest.raises(ValueError, match="reward has shape"):
+        stats.update(1.0, False, False, cost=1)
+
+
+def test_the_state_of_the_first_release_is_accepted_from_read_only_arrays():
+    arrays = {
+        "recent": [[3.0, 7.0], [2.0, 1.0], [0.5, 1.5]],
+        "running": [[0.0, 4.0], [0.0, 2.0], [0.0, 1.0]],
+        "totals": [14.0, 5.0, 3.0],
+        "counted": [0, 0],
+        "resetting": [True, False],
+    }
+    stats = object.__new__(ep.EpisodeStats)
+    stats.__setstate__(
+        {name: read_only(np.array(values)) for name, values in arrays.items()}
+        | {"arguments": [5, 2, "next_step", None], "signals": ["cost"]}
+        | {"environment_steps": 5, "number_of_episodes": 2}
+    )
+    stats.update([9, 1], [False, True], [False, False], cost=[9, 1])
+    assert (stats.returns.tolist(), stats.lengths.tolist()) == ([3, 7, 5], [2, 1, 3])
+    assert (stats.result()["total_cost"], stats.result()["environment_steps"]) == (4, 6)
+
+
 def test_an_empty_average_is_nan():
     stats = ep.EpisodeStats(num_envs=2, autoreset="same_step")
     stats.update([5, 1], [False, False], [False, False])
@@ -118,8 +178,10 @@ def test_start_drops_running_episodes_and_reset_keeps_them():
     ("changes", "cause"),
     [
         ({"reward": np.array([1, np.inf])}, "reward holds inf"),
-        ({"reward": np.ones(3)}, "num_envs=2"),
-        ({"reward": 1.0}, "num_envs=2"),
+        ({"reward": np.ones(3)}, r"reward has shape \(3,\), not \(2,\)"),
+        ({"reward": 1.0}, "reward has shape"),
+        ({"reward": np.ones((2, 2))}, "reward has shape"),
+        ({"reward": np.ones(3), "terminated": np.zeros(3, bool)}, r"one step \[2\]"),
         ({"truncated": None}, "truncated"),
         ({"terminated": np.ones(2, bool)}, "is a reset"),
         ({"cost": np.ones(2)}, "new field cost"),

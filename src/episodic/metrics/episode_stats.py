@@ -4,26 +4,40 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodic.metrics.recent import Recent
-from episodic.metrics.staging import LENGTH, REWARD, Staging
-from episodic.metrics.tally import tally
-from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, claim, has_false
-from episodic.primitives.autoreset import Autoreset
-from episodic.primitives.checks import as_array, as_flags, conform, finite, whole_number
+from episodic.metrics.episode_sums import LENGTH, EpisodeSums
+from episodic.metrics.signals import Signals, shape_of_update
+from episodic.metrics.staging import Staging
+from episodic.primitives.arrays import INT, Array, Index, has_false, has_true
+from episodic.primitives.autoreset import Autoreset, reset_rows
+from episodic.primitives.checks import as_flags, conform, whole_number
 from episodic.primitives.environments import autoreset_of
-from episodic.primitives.process import fork_safe_lock
+from episodic.primitives.journal import Journal, locked
 from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Saveable, State
 from episodic.sources.episodes import Episodes
 
-_OWN = ("return", "episode_length")  # the names of the first two signals
-_DOUBLE = np.dtype(np.float64)
-_ALL = slice(None)
+
+class _Progress(NamedTuple):
+    """Everything that changes. A call commits by replacing it, or by staging one more step.
+
+    Reading leaves the staged steps in place, so a signal handler may read during an update.
+    """
+
+    signals: Signals | None  # None until an update has shown them
+    sums: EpisodeSums
+    staging: Staging
+    num_summed: int  # how many of the staged steps are in the sums
+
+
+class _Rollout(NamedTuple):
+    signals: Signals
+    values: Array  # [S, T, K]
+    ended: Array  # [T, K]
+    envs: Index | None  # [K], or None for all
 
 
 class EpisodeStats(Saveable):
@@ -34,7 +48,7 @@ class EpisodeStats(Saveable):
     that short episodes are not favoured; `done` says when they are in.
 
     >>> stats = EpisodeStats()
-    >>> stats.update([1.0, 1.0, 5.0], [False, True, False], [False, False, False])
+    >>> stats.update_rollout([1.0, 1.0, 5.0], [False, True, False], [False, False, False])
     >>> stats.result()["average_return"], stats.result()["environment_steps"]
     (2.0, 3)
     """
@@ -50,27 +64,31 @@ class EpisodeStats(Saveable):
         self.episodes_per_env = (
             None if episodes_per_env is None else whole_number("episodes_per_env", episodes_per_env)
         )
+        self.journal = Journal()
         self._autoreset = Autoreset(num_envs, autoreset)
-        self._lock = fork_safe_lock()
-        self._counted = np.zeros(num_envs or 1, INT)
-        self._steps = self._episodes = 0
-        self._settled = False  # whether an update has fixed the extra signals
-        self._steady = False  # whether it fixed them as none
-        self._allocate(())
+        self._has_reset_rows = self.autoreset == "next_step"
+        self._envs = np.arange(self.num_envs or 1)
+        self._no_ends = bytes(len(self._envs))
+        self._progress = self._new_progress(None, 0)
 
     @classmethod
     def for_env(
-        cls, env: Any, window: int | None = 100, episodes_per_env: int | None = None
+        cls,
+        env: Any,
+        window: int | None = 100,
+        episodes_per_env: int | None = None,
+        autoreset: Any = None,
     ) -> EpisodeStats:
-        """With the `num_envs` and the autoreset mode that the environment declares."""
-        return cls(window, *autoreset_of(env), episodes_per_env)
+        """With the environment's `num_envs`, and its autoreset mode unless one is given."""
+        num_envs, declared = autoreset_of(env)
+        return cls(window, num_envs, declared if autoreset is None else autoreset, episodes_per_env)
 
-    def _allocate(self, extras: tuple[str, ...]) -> None:
-        self._extras, count, width = extras, len(_OWN) + len(extras), len(self._counted)
-        capacity = None if self.episodes_per_env else self.window
-        self._recent = [Recent(capacity) for _ in range(count)]
-        self._running, self._totals = np.zeros((count, width)), np.zeros(count)
-        self._staged = Staging(count, self._autoreset.lead)
+    def _new_progress(self, signals: Signals | None, num_steps: int) -> _Progress:
+        count = (signals or Signals()).num_signals
+        window = None if self.episodes_per_env else self.window
+        sums = EpisodeSums.empty(count, len(self._envs), window)._replace(num_steps=num_steps)
+        staging = Staging.allocate(count, self._autoreset.lead, signals == Signals())
+        return _Progress(signals, sums, staging, 0)
 
     @property
     def num_envs(self) -> int | None:
@@ -80,15 +98,18 @@ class EpisodeStats(Saveable):
     def autoreset(self) -> str:
         return self._autoreset.mode
 
+    # Feeding
+
+    @locked
     def start(self, envs: Any = None) -> None:
         """Call after every `env.reset()`. It drops unfinished episodes."""
-        with self._lock:
-            lanes = _ALL if envs is None else self._autoreset.chosen(envs)[0]
-            if self._staged.count and not self._staged.just_ended(lanes):
-                self._sum_waiting()
-            if not self._staged.count:
-                self._running[:, lanes] = 0
-            self._autoreset.restart(lanes)
+        chosen = slice(None) if envs is None else self._autoreset.chosen(envs)[0]
+        signals, _, staging, _ = self._progress
+        may_have_ended = staging.ends and not self._has_reset_rows
+        if not may_have_ended or has_false(np.frombuffer(staging.ends[-1], bool)[chosen]):
+            self._progress = _Progress(
+                signals, self._sums().restarted(chosen), staging.emptied(), 0
+            )
 
     def update(
         self,
@@ -99,202 +120,239 @@ class EpisodeStats(Saveable):
         envs: Any = None,
         **signals: Any,
     ) -> None:
-        """Take one step [E], a rollout [T, E], or an `Episodes` alone; with no `num_envs`, there
-        is no axis E. Extra signals have the reward's shape, and are summed for each episode."""
-        self._lock.acquire()  # `with` would add a tenth to the time
-        try:
-            if self._steady and envs is None and not signals and self._staged.put_reward(reward):
-                self._stage(terminated, truncated)
-            elif isinstance(reward, Episodes):
-                self._update_episodes(reward, signals)
-            else:
-                self._update_steps(reward, terminated, truncated, envs, signals)
-        finally:
-            self._lock.release()
+        """Take one step, a rollout [T, num_envs], or an `Episodes` alone.
 
-    def _stage(self, terminated: Any, truncated: Any) -> None:
-        """Commit the next waiting row, whose values are in place."""
-        autoreset, staged = self._autoreset, self._staged
-        if not autoreset.no_ends(terminated, truncated):
-            ended = _ended(terminated, truncated, autoreset.lead).ravel()
-            resets = autoreset.reset_rows(_ALL, ended)
-            if resets is not None:
-                staged.resets[staged.count] = resets
-            staged.ends[staged.count] = ended
-            autoreset.advance(_ALL, ended)
-        elif autoreset.pending:
-            staged.resets[staged.count] = autoreset.resetting
-            autoreset.restart(_ALL)
-        staged.count += 1
-        if staged.count == staged.room:
-            self._sum_waiting()
+        Extra signals have the flags' shape, and are summed for each episode. A reward with a
+        further axis gives a return for each objective.
+        """
+        # This is `locked` written out, which takes a third of the time.
+        with self.journal.lock: self._update(reward, terminated, truncated, envs, signals)  # noqa: E701  # fmt: skip
 
-    def _update_steps(
-        self, reward: Any, terminated: Any, truncated: Any, envs: Any, signals: dict[str, Any]
+    @locked
+    def update_rollout(
+        self, reward: Any, terminated: Any, truncated: Any, *, envs: Any = None, **signals: Any
     ) -> None:
-        lanes, masked = (_ALL, False) if envs is None else self._autoreset.chosen(envs)
-        lead = self._autoreset.lead if isinstance(lanes, slice) or masked else (len(lanes),)
-        shape = as_array("reward", reward).shape
-        if lead not in (shape, shape[1:]):
-            raise ValueError(
-                f"reward has shape {shape}; give one step {lead} or a rollout, for "
-                f"num_envs={self.num_envs}"
+        """As `update`, with a leading time axis: [T, num_envs], or [T] with no `num_envs`."""
+        self._take(self._checked(reward, terminated, truncated, envs, signals, is_rollout=True))
+
+    def check(self, reward: Any, terminated: Any, truncated: Any) -> None:
+        """Raise what `update` would raise for this step, and change nothing."""
+        with self.journal.lock: self._check(reward, terminated, truncated)  # noqa: E701  # fmt: skip
+
+    def _check(self, reward: Any, terminated: Any, truncated: Any) -> None:
+        if not self._progress.staging.put_reward(reward):
+            self._checked(reward, terminated, truncated, None, {})
+        elif not self._autoreset.no_ends(terminated, truncated):
+            self._checked_ends(terminated, truncated, self._autoreset.lead)
+
+    def _update(
+        self, reward: Any, terminated: Any, truncated: Any, envs: Any, extras: dict[str, Any]
+    ) -> None:
+        staging = self._progress.staging
+        if envs is None and not extras and staging.put_reward(reward):
+            if self._autoreset.no_ends(terminated, truncated):
+                staging.ends.append(self._no_ends)
+            else:
+                ended = self._checked_ends(terminated, truncated, self._autoreset.lead)
+                staging.ends.append(ended.tobytes())
+        elif isinstance(reward, Episodes):
+            self._take_episodes(reward, extras)
+        else:
+            self._take(self._checked(reward, terminated, truncated, envs, extras))
+
+    def _checked(
+        self,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        envs: Any,
+        extras: dict[str, Any],
+        is_rollout: bool = False,
+    ) -> _Rollout:
+        envs, masked = (None, False) if envs is None else self._autoreset.chosen(envs)
+        lead = self._autoreset.lead if envs is None or masked else (len(envs),)
+        shape = shape_of_update(terminated, lead, is_rollout)
+        columns = envs if masked else None
+        signals = self._progress.signals or Signals.of(reward, extras, shape)
+        values = signals.stacked(reward, extras, shape, columns)
+        ended = self._checked_ends(terminated, truncated, shape, envs, columns)
+        rows = (1 if shape == lead else shape[0], len(self._envs if envs is None else envs))
+        return _Rollout(signals, values.reshape(len(values), *rows), ended.reshape(rows), envs)
+
+    def _checked_ends(
+        self,
+        terminated: Any,
+        truncated: Any,
+        shape: tuple[int, ...],
+        envs: Index | None = None,
+        columns: Index | None = None,
+    ) -> Array:
+        """Where an episode ends, [K] or [T, K]. A reset row cannot end one."""
+        ended: Array = as_flags("terminated", terminated, shape)
+        ended = ended | as_flags("truncated", truncated, shape)
+        if self.num_envs is None:
+            ended = ended[..., None]
+        elif columns is not None:
+            ended = ended[..., columns]
+        if self._has_reset_rows:
+            _, sums, staging, _ = self._progress
+            resetting = np.frombuffer(staging.ends[-1], bool) if staging.ends else sums.resetting
+            if envs is None:
+                reset_rows(resetting, ended, self._envs)
+            else:
+                reset_rows(resetting[envs], ended, envs)
+        return ended
+
+    def _take(self, rollout: _Rollout) -> None:
+        signals, values, ended, envs = rollout
+        staging = self._progress.staging
+        if len(ended) == 1 and envs is None and self._progress.signals:
+            if staging.is_full:
+                staging = staging.emptied()
+                self._progress = _Progress(signals, self._sums(), staging, 0)
+            staging.signals[:, len(staging.ends)] = values[:, 0]
+            staging.ends.append(ended.tobytes())
+        elif ended.size:
+            sums, staging = self._summed_for(signals)
+            sums = sums.with_rollout(
+                values, ended, envs, self._has_reset_rows, self.episodes_per_env
             )
-        rollout = (1 if shape == lead else shape[0], math.prod(lead))
-        picked = lanes if masked else _ALL
-        ended = _ended(terminated, truncated, shape).reshape(rollout)[:, picked]
-        values = [
-            finite(name, conform(name, value, _DOUBLE, shape).reshape(rollout)[:, picked])
-            for name, value in ({"reward": reward} | self._in_order(signals)).items()
-        ]
-        resets = self._autoreset.reset_rows(lanes, ended)
+            self._progress = _Progress(signals, sums, staging, 0)
 
-        self._settle(signals)
-        if shape == lead and envs is None:
-            for number, value in zip([REWARD, *range(len(_OWN), len(self._running))], values):
-                self._staged.signals[number, self._staged.count] = value[0]
-            self._stage(terminated, truncated)
-        elif len(ended):
-            block = np.zeros((len(self._running), len(ended), len(self._counted)))
-            block_ends = np.zeros(block.shape[1:], bool)
-            for signal, value in zip(block, [values[0], np.ones(1), *values[1:]]):
-                signal[:, lanes] = value if resets is None else value * ~resets
-            block_ends[:, lanes] = ended
-            self._sum_waiting()
-            self._sum(block, block_ends)
-            self._autoreset.advance(lanes, ended[-1])
-
-    def _update_episodes(self, episodes: Episodes, signals: dict[str, Any]) -> None:
+    def _take_episodes(self, episodes: Episodes, extras: dict[str, Any]) -> None:
         if self.episodes_per_env:
             raise ValueError(
                 "Episodes belong to no environment, so episodes_per_env cannot count them"
             )
         if not len(episodes):
             return
-        sums = []
-        for name, signal in ({"reward": episodes["reward"]} | self._in_order(signals)).items():
-            values = signal.values if isinstance(signal, Ragged) else signal
-            values = finite(name, conform(name, values, _DOUBLE, (episodes.num_steps,)))
-            sums.append(Ragged.unchecked(values, episodes.offsets).sum())
-        self._settle(signals)
-        self._sum_waiting()
-        finished = np.array([sums[0], episodes.lengths, *sums[1:]])
-        self._note(finished.sum(1), finished)
+        reward, shape = episodes["reward"].values, (episodes.num_steps,)
+        extras = {
+            name: extra.values if isinstance(extra, Ragged) else extra
+            for name, extra in extras.items()
+        }
+        signals = self._progress.signals or Signals.of(reward, extras, shape)
+        finished = [
+            Ragged.unchecked(values, episodes.offsets).sum()
+            for values in signals.stacked(reward, extras, shape)
+        ]
+        sums, staging = self._summed_for(signals)
+        sums = sums.with_episodes(np.array([episodes.lengths, *finished]))
+        self._progress = _Progress(signals, sums, staging, 0)
 
-    def _in_order(self, signals: dict[str, Any]) -> dict[str, Any]:
-        if self._settled and signals.keys() != set(self._extras):
-            nest.require_same_paths(
-                [("reward",), *zip(self._extras)], [("reward",), *zip(signals)], "the update"
-            )
-        for name in signals.keys() & _OWN:
-            raise ValueError(f"average_{name} is a result already; give the signal another name")
-        return {name: signals[name] for name in (self._extras if self._settled else signals)}
+    def _summed_for(self, signals: Signals) -> tuple[EpisodeSums, Staging]:
+        """The sums of every step so far, and an empty staging, both laid out for `signals`."""
+        if self._progress.signals:
+            return self._sums(), self._progress.staging.emptied()
+        return self._new_progress(signals, self._progress.sums.num_steps)[1:3]
 
-    def _settle(self, signals: dict[str, Any]) -> None:
-        if not self._settled:
-            self._allocate(tuple(signals))
-            self._settled, self._steady = True, not signals
-
-    def _sum_waiting(self) -> None:
-        if self._staged.count:
-            with self._staged.drained() as rollout:
-                self._sum(*rollout)
-
-    def _sum(self, signals: Array, ended: Array) -> None:
-        totals, finished, envs = tally(signals, ended, self._running)
-        if self.episodes_per_env:
-            earlier = claim(self._counted, envs, np.ones_like(envs))
-            finished = finished[:, earlier < self.episodes_per_env]
-        self._note(totals, finished)
-
-    def _note(self, totals: Array, finished: Array) -> None:
-        self._totals += totals
-        self._steps += int(totals[LENGTH])
-        self._episodes += finished.shape[1]
-        for recent, sums in zip(self._recent, finished):
-            recent.extend(sums)
-
-    def _latest(self, signal: int) -> Array:
-        with self._lock:
-            self._sum_waiting()
-            return self._recent[signal].values
-
-    @property
-    def returns(self) -> Array:
-        """Of the episodes in the window, oldest first."""
-        return self._latest(REWARD)
-
-    @property
-    def lengths(self) -> Index:
-        return self._latest(LENGTH).astype(INT)
-
-    @property
-    def done(self) -> bool:
-        """Whether every environment has finished its `episodes_per_env`."""
-        with self._lock:
-            self._sum_waiting()
-            return self.episodes_per_env is not None and not has_false(
-                self._counted >= self.episodes_per_env
-            )
-
-    def result(self) -> dict[str, float]:
-        """Python numbers. Averages and extremes are NaN until an episode ends; a signal's total
-        counts every step, as `environment_steps` does."""
-        with self._lock:
-            returns = self._latest(REWARD)
-            means = {
-                f"average_{name}": recent.mean()
-                for name, recent in zip(_OWN + self._extras, self._recent)
-            }
-            return means | {
-                "environment_steps": self._steps,
-                "number_of_episodes": self._episodes,
-                "min_return": float(returns.min()) if len(returns) else float("nan"),
-                "max_return": float(returns.max()) if len(returns) else float("nan"),
-                **{
-                    f"total_{name}": total
-                    for name, total in zip(self._extras, self._totals[2:].tolist())
-                },
-            }
-
+    @locked
     def reset(self, environment_steps: int = 0) -> None:
         """Clear the results, and count on from `environment_steps`. Running episodes go on."""
-        environment_steps = whole_number("environment_steps", environment_steps, least=0)
-        with self._lock:
-            self._sum_waiting()
-            self._steps, self._episodes = environment_steps, 0
-            self._totals[:], self._counted[:] = 0, 0
-            for recent in self._recent:
-                recent.clear()
+        num_steps = whole_number("environment_steps", environment_steps, least=0)
+        sums = self._sums().without_results(num_steps)
+        self._progress = self._progress._replace(sums=sums)
+
+    # Reading
+
+    def _sums(self) -> EpisodeSums:
+        """With every staged step in them."""
+        signals, sums, staging, num_summed = self._progress
+        num_staged = len(staging.ends)
+        if num_summed < num_staged:
+            rollout = staging.rollout(num_summed, num_staged)
+            sums = sums.with_rollout(*rollout, None, self._has_reset_rows, self.episodes_per_env)
+            self._progress = _Progress(signals, sums, staging, num_staged)
+        return sums
+
+    @property
+    @locked
+    def returns(self) -> Array:
+        """Of the episodes in the window, oldest first: [E], or [E, objectives]."""
+        signals, recent = self._progress.signals or Signals(), self._sums().recent.values
+        returns = recent[:, 1 : 1 + signals.num_objectives]
+        return returns.reshape(len(returns), *signals.reward_shape).copy()
+
+    @property
+    @locked
+    def lengths(self) -> Index:
+        return self._sums().recent.values[:, LENGTH].astype(INT)
+
+    @property
+    @locked
+    def done(self) -> bool:
+        """Whether every environment has finished its `episodes_per_env`."""
+        wanted = self.episodes_per_env
+        return wanted is not None and not has_true(self._sums().counted < wanted)
+
+    @locked
+    def result(self) -> dict[str, Any]:
+        """Python numbers; for vector rewards, the returns are lists of one for each objective.
+
+        Averages and extremes are NaN until an episode ends. A signal's total counts every step.
+        """
+        signals, sums = self._progress.signals or Signals(), self._sums()
+        recent = sums.recent.values.T.copy()  # NumPy reduces fastest along the last axis
+        recent = recent if recent.size else np.full((len(recent), 1), math.nan)
+        means = recent.sum(1) / recent.shape[1]
+        rewards = slice(1, 1 + signals.num_objectives)
+        extras = list(enumerate(signals.extras, rewards.stop))
+        return {
+            "average_return": means[rewards].reshape(signals.reward_shape).tolist(),
+            "average_episode_length": means.item(LENGTH),
+            **{f"average_{name}": means.item(row) for row, name in extras},
+            "environment_steps": sums.num_steps,
+            "number_of_episodes": sums.num_episodes,
+            "min_return": recent[rewards].min(1).reshape(signals.reward_shape).tolist(),
+            "max_return": recent[rewards].max(1).reshape(signals.reward_shape).tolist(),
+            **{f"total_{name}": sums.totals.item(row) for row, name in extras},
+        }
+
+    # Saving
 
     def guard(self) -> AbstractContextManager[Any]:
-        return self._lock
+        return self.journal.lock
 
+    @locked
     def state(self) -> State:
-        self._sum_waiting()
+        signals, sums = self._progress.signals, self._sums()
+        order = _saved_order(signals or Signals())
         return {
             "arguments": [self.window, self.num_envs, self.autoreset, self.episodes_per_env],
-            "signals": list(self._extras) if self._settled else None,
-            "recent": np.array([recent.values for recent in self._recent]),
-            "running": self._running,
-            "totals": self._totals,
-            "counted": self._counted,
-            "resetting": self._autoreset.resetting,
-            "environment_steps": self._steps,
-            "number_of_episodes": self._episodes,
+            "signals": list(signals.extras) if signals else None,
+            "reward_shape": list(signals.reward_shape) if signals else [],
+            "recent": sums.recent.values.T[order],
+            "running": sums.running[order],
+            "totals": sums.totals[order],
+            "counted": sums.counted,
+            "resetting": sums.resetting,
+            "environment_steps": sums.num_steps,
+            "number_of_episodes": sums.num_episodes,
         }
 
     def __setstate__(self, state: State) -> None:
         EpisodeStats.__init__(self, *state["arguments"])
-        if state["signals"] is not None:
-            self._settle(dict.fromkeys(state["signals"]))
-        self._note(state["totals"], state["recent"])
-        self._running, self._counted = state["running"], state["counted"]
-        self._steps, self._episodes = state["environment_steps"], state["number_of_episodes"]
-        self._autoreset.advance(_ALL, state["resetting"])
+        signals = Signals(tuple(state.get("reward_shape", ())), tuple(state["signals"] or ()))
+        progress = self._new_progress(None if state["signals"] is None else signals, 0)
+        order, empty = np.argsort(_saved_order(signals)), progress.sums
+
+        def saved(name: str) -> Array:
+            like = getattr(empty, name)
+            return conform(name, state[name], like.dtype, like.shape).copy()
+
+        sums = EpisodeSums(
+            saved("running")[order],
+            saved("resetting"),
+            empty.recent.extended(state["recent"][order].T),
+            saved("totals")[order],
+            saved("counted"),
+            state["environment_steps"],
+            state["number_of_episodes"],
+        )
+        self._progress = progress._replace(sums=sums)
 
 
-def _ended(terminated: Any, truncated: Any, shape: tuple[int, ...]) -> Array:
-    terminated = as_flags("terminated", terminated, shape)
-    ended: Array = terminated | as_flags("truncated", truncated, shape)
-    return ended
+def _saved_order(signals: Signals) -> list[int]:
+    """A saved state has the rewards first, then the length, and then the extra signals."""
+    rows = list(range(1, 1 + signals.num_signals))
+    return [*rows[: signals.num_objectives], LENGTH, *rows[signals.num_objectives :]]

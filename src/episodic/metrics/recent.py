@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodic.primitives.arrays import Array
 from episodic.primitives.checks import as_array, conform, whole_number
 from episodic.primitives.state import Saveable, State
+
+
+class Tail(NamedTuple):
+    """The last `capacity` rows of `room[:stop]`, or all of them if that is None.
+
+    A tail never changes. Extending it writes after `stop` and gives a new tail, so its owner
+    commits with one assignment.
+    """
+
+    room: Array
+    stop: int
+    capacity: int | None
+
+    @property
+    def values(self) -> Array:
+        """A view, oldest first."""
+        return self.room[max(0, self.stop - (self.capacity or self.stop)) : self.stop]
+
+    def extended(self, values: Array) -> Tail:
+        values = values[-(self.capacity or len(values)) :]
+        room, stop, capacity = self
+        if stop + len(values) > len(room):  # twice the size, so that moves are rare
+            kept = self.values
+            stop = len(kept)
+            room = np.zeros((16 + 2 * (stop + len(values)), *room.shape[1:]), room.dtype)
+            room[:stop] = kept
+        room[stop : stop + len(values)] = values
+        return Tail(room, stop + len(values), capacity)
+
+    def emptied(self) -> Tail:
+        return Tail(self.room[:0].copy(), 0, self.capacity)
 
 
 class Recent(Saveable):
@@ -22,58 +53,44 @@ class Recent(Saveable):
 
     def __init__(self, capacity: int | None = None, dtype: Any = np.float64) -> None:
         self.capacity = None if capacity is None else whole_number("capacity", capacity)
-        self._room = np.zeros(16, dtype)
-        self._start = self._stop = 0
+        self._tail = Tail(np.zeros(0, dtype), 0, self.capacity)
 
     def __len__(self) -> int:
-        return self._stop - self._start
+        return len(self._tail.values)
 
     @property
     def values(self) -> Array:
         """A copy, oldest first."""
-        return self._room[self._start : self._stop].copy()
+        return self._tail.values.copy()
 
     @property
     def last(self) -> Any:
         """The newest value; NaN if there is none."""
-        return self._room.item(self._stop - 1) if len(self) else float("nan")
+        room, stop, _ = self._tail
+        return room.item(stop - 1) if stop else float("nan")
 
     def mean(self) -> float:
         """In float64; NaN if there are no values."""
-        total = np.add.reduce(self._room[self._start : self._stop], dtype=np.float64)
-        return float(total) / len(self) if len(self) else float("nan")
+        values = self._tail.values
+        total = np.add.reduce(values, dtype=np.float64)
+        return float(total) / len(values) if len(values) else float("nan")
 
     def add(self, value: Any) -> None:
-        if type(value) is not float or self._room.dtype.kind != "f":
-            value = conform("value", value, self._room.dtype, ())
-        at = self._claim(1)
-        self._room[at] = value
+        room, stop, capacity = self._tail
+        if type(value) is float and room.dtype.kind == "f" and stop < len(room):
+            room[stop] = value
+            self._tail = Tail(room, stop + 1, capacity)
+        else:
+            self._tail = self._tail.extended(conform("value", value, room.dtype, ())[None])
 
     def extend(self, values: Any) -> None:
         array = as_array("values", values)
         if array.size:
-            array = conform("values", array, self._room.dtype, (array.size,))
-            array = array[-(self.capacity or len(array)) :]
-            at = self._claim(len(array))
-            self._room[at : self._stop] = array
-
-    def _claim(self, count: int) -> int:
-        """Make room for new values at the end, and return where they go.
-
-        The values slide along an array of twice their size, so they are always one slice.
-        """
-        if self.capacity is not None:
-            self._start = max(self._start, self._stop + count - self.capacity)
-        if self._stop + count > len(self._room):
-            kept = self.values
-            self._room = np.zeros(max(16, 2 * (len(kept) + count)), kept.dtype)
-            self._room[: len(kept)] = kept
-            self._start, self._stop = 0, len(kept)
-        self._stop += count
-        return self._stop - count
+            array = conform("values", array, self._tail.room.dtype, (array.size,))
+            self._tail = self._tail.extended(array)
 
     def clear(self) -> None:
-        self._start = self._stop = 0
+        self._tail = self._tail.emptied()
 
     def state(self) -> State:
         return {"capacity": self.capacity, "values": self.values}

@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, has_false
+from episodic.primitives.arrays import Array
 
-REWARD, LENGTH = 0, 1  # the first two signals; a length is the sum of ones
+MOST_ROWS = 512
 _NUMBERS = (float, int, np.float64, np.float32)
 
 
 class Staging:
-    """The first `count` rows of `signals` [S, T, E], `ends` and `resets` [T, E] are steps."""
+    """The first `len(ends)` rows of `signals` [S, T, N] are steps.
 
-    def __init__(self, num_signals: int, lead: tuple[int, ...]) -> None:
-        width = math.prod(lead)
-        self.room, self.count, self._lead = max(24, min(512, 65536 // width)), 0, lead
-        self.signals = np.ones((num_signals, self.room, width))
-        self.ends, self.resets = np.zeros((2, self.room, width), bool)
-        self._rewards = list(self.signals[REWARD])
+    A step is written to the next row, and then committed by appending its ends [N] as bytes.
+    """
+
+    __slots__ = ("_lead", "_rewards", "ends", "signals")
+
+    def __init__(self, signals: Array, lead: tuple[int, ...], rewards: list[Array]) -> None:
+        self.signals, self._lead, self._rewards = signals, lead, rewards
+        self.ends: list[bytes] = []
+
+    @classmethod
+    def allocate(cls, num_signals: int, lead: tuple[int, ...], takes_plain_steps: bool) -> Staging:
+        """A plain step is one number as the reward of each environment, and no extra signal."""
+        num_envs = math.prod(lead)
+        num_rows = min(MOST_ROWS, max(32, 131072 // num_envs))  # a megabyte stays in the cache
+        signals = np.zeros((num_signals, num_rows, num_envs))
+        return cls(signals, lead, list(signals[0]) if takes_plain_steps else [])
+
+    def emptied(self) -> Staging:
+        """Another with no steps, on the same memory."""
+        return Staging(self.signals, self._lead, self._rewards)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.ends) == self.signals.shape[1]
 
     def put_reward(self, reward: Any) -> bool:
-        """Put one step's finite floats in the next row. False: they need a closer look."""
-        row = self._rewards[self.count]
+        """Write a plain step's finite floats to the next row. False: it needs a closer look."""
+        try:
+            row = self._rewards[len(self.ends)]
+        except IndexError:
+            return False
         if not self._lead:
             row[0] = number = reward if type(reward) in _NUMBERS else math.nan
             return math.isfinite(number)
@@ -36,18 +55,7 @@ class Staging:
         row[...] = reward
         return math.isfinite(row.dot(row))
 
-    def just_ended(self, lanes: Index | slice) -> bool:
-        return not has_false(self.ends[self.count - 1, lanes])
-
-    @contextlib.contextmanager
-    def drained(self) -> Iterator[tuple[Array, Array]]:
-        """The signals and the ends. Reset rows are no steps, so they are zero, lengths too."""
-        count, self.count = self.count, 0
-        flat = self.signals.reshape(len(self.signals), -1)
-        resets = self.resets[:count].ravel().nonzero()[0]
-        flat[:, resets] = 0
-        try:
-            yield self.signals[:, :count], self.ends[:count]
-        finally:
-            flat[LENGTH, resets] = 1
-            self.ends[:count] = self.resets[:count] = False
+    def rollout(self, start: int, stop: int) -> tuple[Array, Array]:
+        """The signals [S, T, N] and the ends [T, N] of these rows."""
+        ends = np.frombuffer(b"".join(self.ends[start:stop]), bool)
+        return self.signals[:, start:stop], ends.reshape(stop - start, -1)
