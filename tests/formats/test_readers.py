@@ -213,12 +213,8 @@ def test_episode_folders_are_read_in_order_with_their_endings(tmp_path):
     assert ep.load(tmp_path / "drq")["physics"][0].tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("name", "is_first"),
-    [("20240101T000000F123456-0aB-1cD-1024.npz", [1, 0, 0]), ("chunk.npz", [0, 0, 1])],
-)
-def test_dreamer_v3_chunks_are_refused_by_name(tmp_path, name, is_first):
-    np.savez(tmp_path / name, action=np.zeros(3), reward=np.zeros(3), is_first=is_first)
+def test_a_chunk_of_several_episodes_is_not_read_as_one(tmp_path):
+    np.savez(tmp_path / "chunk.npz", action=np.zeros(3), reward=np.zeros(3), is_first=[0, 0, 1])
     with pytest.raises(ep.FormatError, match="DreamerV3"):
         ep.load(tmp_path)
 

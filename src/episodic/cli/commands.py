@@ -15,32 +15,34 @@ from typing import Any
 
 from episodic.cli import summary
 from episodic.cli.findings import findings
-from episodic.formats import atomic, detection, loading, saving
+from episodic.formats import atomic, loading, saving
 from episodic.formats.errors import printable
-from episodic.formats.intake import Intake, Progress
+from episodic.formats.options import LoadOptions, Progress
 from episodic.sampling.sampler import Sampler
 from episodic.sources.buffer import Buffer
 from episodic.sources.episodes import Episodes
 
+_FORMAT_OPTIONS = ("keys", "split", "max_episode_steps", "mask", "last_row")
 
-def info(options: Namespace) -> int:
+
+def info(arguments: Namespace) -> int:
     """Show the fields, counts, lengths and returns, and how episodes end."""
-    data, intake = _load(options)
-    facts = summary.facts(data, intake.format)
-    facts["findings"] = [finding._asdict() for finding in findings(data, intake.unflagged_tail)]
+    data, options = _load(arguments)
+    facts = summary.facts(data, options.format_read)
+    facts["findings"] = [finding._asdict() for finding in findings(data, options.notes)]
     _show(
         json.dumps(facts, indent=2).splitlines()
-        if options.json
-        else summary.lines(options.file, facts)
+        if arguments.json
+        else summary.lines(arguments.file, facts)
     )
     return 0
 
 
-def check(options: Namespace) -> int:
+def check(arguments: Namespace) -> int:
     """Look for faults in the data, and say what to do about each. Exits with 1 if there is one."""
-    data, intake = _load(options)
-    found = findings(data, intake.unflagged_tail)
-    if options.json:
+    data, options = _load(arguments)
+    found = findings(data, options.notes)
+    if arguments.json:
         _show(json.dumps([finding._asdict() for finding in found], indent=2).splitlines())
     elif found:
         _show(line for one in found for line in (f"{one.level}: {one.what}", f"  {one.advice}"))
@@ -49,23 +51,27 @@ def check(options: Namespace) -> int:
     return int(any(finding.level == "fault" for finding in found))
 
 
-def convert(options: Namespace) -> int:
+def convert(arguments: Namespace) -> int:
     """Write a dataset in another format. It need not fit in memory."""
-    output = _free(options.output, options)
-    data, _ = _load(options, scratch=output.resolve().parent)
+    output = _free(arguments.output, arguments)
+    if arguments.to == "episodic":
+        saving.require_not_npz(output)
+    data, _ = _load(arguments, scratch=output.resolve().parent)
     with _progress("writing") as progress:
-        saving.save(output, data, options.to, lossy=options.lossy, progress=progress)
+        saving.save(
+            output, data, arguments.to, lossy=arguments.lossy, fps=arguments.fps, progress=progress
+        )
     _show([f"wrote {len(data):,} episodes, {data.num_steps:,} steps, to {output}"])
     return 0
 
 
-def plot(options: Namespace) -> int:
+def plot(arguments: Namespace) -> int:
     """Draw the returns, the lengths and one episode."""
     from episodic.cli.figure import figure
 
-    name = pathlib.Path(options.file).resolve()
-    output = _free(options.output or f"{name.stem}.png", options)
-    drawn = figure(_load(options)[0], options.episode, name.name)
+    name = pathlib.Path(arguments.file).resolve()
+    output = _free(arguments.output or f"{name.stem}.png", arguments)
+    drawn = figure(_load(arguments)[0], arguments.episode, name.name)
     with atomic.replacing(output) as new, atomic.drafting(new) as draft:
         drawn.savefig(draft.file, format=output.suffix[1:] or "png")
     _show([f"wrote {output}"])
@@ -77,28 +83,33 @@ def _show(lines: Any) -> None:
         print(printable(line))
 
 
-def _free(path: str, options: Namespace) -> pathlib.Path:
+def _free(path: str, arguments: Namespace) -> pathlib.Path:
     output = pathlib.Path(path)
-    if os.path.lexists(output) and not options.force:
+    if os.path.lexists(output) and not arguments.force:
         raise FileExistsError(f"{output} exists; pass --force to replace it")
     if not output.resolve().parent.is_dir():
         raise FileNotFoundError(f"there is no folder {output.parent} to write in")
     return output
 
 
-def _load(options: Namespace, scratch: pathlib.Path | None = None) -> tuple[Episodes, Intake]:
+def _load(
+    arguments: Namespace, scratch: pathlib.Path | None = None
+) -> tuple[Episodes, LoadOptions]:
     """Our own format is mapped. With `scratch`, other formats' large arrays are kept on disk."""
-    given = {name: getattr(options, name) for name in ("split", "max_episode_steps", "mask")}
+    given = {name: getattr(arguments, name) for name in _FORMAT_OPTIONS}
     with _progress("reading") as progress:
-        intake = Intake(options.fields, progress=progress)
-        if detection.is_native(options.file):
-            given |= {"mmap": True, "verify": True}
-        elif scratch is not None:  # the arrays are there twice: once read, and once written
-            intake.scratch, intake.max_bytes = str(scratch), shutil.disk_usage(scratch).free / 2
-        if options.max_bytes is not None:
-            intake.max_bytes = options.max_bytes
-        saved = loading.read(options.file, options.format, intake, **given)
-    return _episodes_in(saved, options.key), intake
+        options = LoadOptions(
+            fields=arguments.fields,
+            episodes=arguments.episodes,
+            format=arguments.format,
+            progress=progress,
+        )
+        if scratch is not None:  # the arrays are there twice: once read, and once written
+            options.scratch, options.max_bytes = str(scratch), shutil.disk_usage(scratch).free / 2
+        if arguments.max_bytes is not None:
+            options.max_bytes = arguments.max_bytes
+        saved = loading.read(arguments.file, options, given, {"mmap": True, "verify": True})
+    return _episodes_in(saved, arguments.key), options
 
 
 def _episodes_in(saved: Any, key: str | None) -> Episodes:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from episodic.formats.options import Note
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index, has_false, pieces, row_bytes
 from episodic.sources.episodes import Episodes
@@ -22,21 +23,12 @@ class Finding(NamedTuple):
     advice: str
 
 
-def findings(data: Episodes, unflagged_tail: int = 0) -> list[Finding]:
+def findings(data: Episodes, notes: Iterable[Note] = ()) -> list[Finding]:
     found = list(_non_finite(data))
     motion = _Motion(data)
     found += _repeated_terminals(data, motion)
     found += _jumps(data, motion)
-    if unflagged_tail:
-        what = (
-            f"the last {unflagged_tail:,} rows have no end flag, and are read as a truncated "
-            "episode"
-        )
-        found.append(
-            Finding(
-                "unflagged_tail", "note", what, "If recording was cut off, data[:-1] leaves it out."
-            )
-        )
+    found += [Finding(note.kind, "note", note.what, note.advice) for note in notes]
     if unknown := np.count_nonzero(~data.final_obs_known) * ("obs" in data):
         what = f"the final observation is unknown in {unknown:,} of {len(data):,} episodes"
         advice = (

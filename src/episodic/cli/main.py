@@ -11,13 +11,34 @@ from typing import Any, NoReturn
 
 import episodic
 from episodic.cli import commands
-from episodic.formats import loading, saving
+from episodic.formats import table
 from episodic.formats.errors import printable
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}; see {self.prog} --help\n")
+
+
+def _episodes(text: str) -> slice | list[int]:
+    try:
+        if ":" in text:
+            return slice(*(int(part) if part else None for part in text.split(":", 2)))
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give 0:50 or 3,7, not {text!r}") from None
+
+
+def _keys(text: str) -> dict[str, str | None]:
+    """An empty name, as in `truncated=`, says that the file has no such key."""
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise argparse.ArgumentTypeError(f"give pairs such as action=acts, not {text!r}")
+    return {ours: theirs or None for ours, _, theirs in pairs}
+
+
+def _number(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,14 +52,26 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("file", help="a dataset's file or folder")
         reading = sub.add_argument_group("reading")
         reading.add_argument(
-            "--format", choices=loading.FORMATS, help="by default, told from the content"
+            "--format", choices=table.READABLE, help="by default, told from the content"
         )
         reading.add_argument(
             "--fields",
             type=lambda text: text.split(","),
             help="only these, as in obs,action,infos/qpos",
         )
-        reading.add_argument("--split", choices=["timeouts"], help="D4RL: end episodes only there")
+        reading.add_argument(
+            "--episodes", type=_episodes, help="only these, as in 0:50 (which leaves out 50) or 3,7"
+        )
+        reading.add_argument(
+            "--keys", type=_keys, help="steps: the file's names, as in action=acts,reward=rews"
+        )
+        reading.add_argument(
+            "--split",
+            help="D4RL: `timeouts` ends episodes only there; LeRobot, RLDS: the name of a split",
+        )
+        reading.add_argument(
+            "--last-row", choices=["step", "final_obs"], help="RLDS: what an episode's last row is"
+        )
         reading.add_argument(
             "--max-episode-steps", type=int, metavar="N", help="D4RL: also cut every N steps"
         )
@@ -52,13 +85,14 @@ def _parser() -> argparse.ArgumentParser:
     for run in (commands.info, commands.check):
         command(run).add_argument("--json", action="store_true", help="print JSON")
     convert, plot = command(commands.convert), command(commands.plot)
-    convert.add_argument("output", help="the file, or for Minari the folder, to write")
+    convert.add_argument("output", help="the file, or for Minari and LeRobot the folder, to write")
     convert.add_argument(
-        "--to", choices=saving.FORMATS, default="episodic", help="the format to write"
+        "--to", choices=table.WRITABLE, default="episodic", help="the format to write"
     )
     convert.add_argument(
         "--lossy", action="store_true", help="leave out what that format cannot hold"
     )
+    convert.add_argument("--fps", type=_number, help="LeRobot: the steps in a second")
     plot.add_argument("-o", "--output", help="a .png, .svg or .pdf; by default NAME.png, here")
     plot.add_argument("--episode", type=int, default=0, metavar="N", help="the episode to draw")
     for sub in (convert, plot):

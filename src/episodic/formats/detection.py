@@ -1,46 +1,63 @@
-"""The signs by which each format is told from its content."""
+"""Choosing the one format that all the evidence fits, or saying what would settle it."""
 
 from __future__ import annotations
 
-import os
-import pathlib
-from collections.abc import Collection
+import itertools
+from collections.abc import Iterable
 
-from episodic.formats.containers.hdf5 import Group
-from episodic.formats.native.layout import MAGIC
+from episodic.formats.evidence import Evidence
+from episodic.formats.record import Format
+from episodic.formats.table import FORMATS, READABLE
 
-
-def is_native(path: str | os.PathLike[str]) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+_MOST_KEYS_SHOWN = 24
 
 
-def minari_main_file(path: pathlib.Path) -> pathlib.Path | None:
-    """From a dataset's folder, its data folder, or its metadata.json."""
-    folder = path.parent if path.name == "metadata.json" else path
-    candidates = (folder / "main_data.hdf5", folder / "data" / "main_data.hdf5")
-    return next((file for file in candidates if folder.is_dir() and file.is_file()), None)
+def format_of(evidence: Evidence, name: str | None = None) -> Format:
+    """The record that reads this path, among those called `name` if that is given."""
+    named = [record for record in FORMATS if name in (None, record.name)]
+    resembling = [record for record in named if record.resembles(evidence)]
+    if name is not None and len(resembling) == 1:
+        return resembling[0]
+    doubts = [record.doubt(evidence) for record in resembling]
+    fitting = [record for record, doubt in zip(resembling, doubts) if doubt is None]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        calls = " or ".join(f'format="{record.name}"' for record in fitting)
+        raise ValueError(f"it fits more than one format; {_contents(evidence)}. Pass {calls}")
+    _require_container(evidence)
+    if name is not None and not resembling:
+        others = [r.name for r in FORMATS if r.resembles(evidence) and r.doubt(evidence) is None]
+        hint = f", but looks like {' or '.join(others)}" if others else ""
+        raise ValueError(f"it is not in the {name} format{hint}; {_contents(evidence)}")
+    advice = " ".join(filter(None, doubts)) or f"The formats are {', '.join(READABLE)}."
+    raise ValueError(f"its layout is unknown; {_contents(evidence)}. {advice}")
 
 
-def npz_format(keys: Collection[object]) -> str | None:
-    if "observations" in keys:
-        return "d4rl" if "rewards" in keys else "ogbench"
-    return "dreamer" if "action" in keys else None
+def _require_container(evidence: Evidence) -> None:
+    """Refuse a path in which nothing could be looked at, by what it is."""
+    if evidence.is_folder or evidence.is_zip or evidence.is_hdf5 or evidence.is_native:
+        return
+    if not evidence.path.is_file():
+        raise ValueError("it is not a regular file")
+    if not evidence.start:
+        raise ValueError("the file is empty")
+    if evidence.start.startswith(b"version https://git-lfs"):
+        raise ValueError("it is a Git LFS pointer, not the data; run `git lfs pull`")
+    raise ValueError(
+        f"it is neither HDF5 nor npz, or is incomplete: it begins with {evidence.start!r}"
+    )
 
 
-def hdf5_format(root: Group, has_minari_metadata: bool) -> str | None:
-    keys = set(map(str, root.links))
-    if ".manifest" in keys:
-        raise ValueError(
-            "it is in episodic's format, but its header is damaged, or another program rewrote it"
-        )
-    if keys & {"observations", "rewards"}:
-        return "d4rl"
-    if has_minari_metadata or any(key.startswith("episode_") for key in keys):
-        return "minari"
-    data = root.open("data")
-    if isinstance(data, Group) and any("actions" in demo.links for _, demo in data.groups()):
-        return "robomimic"
-    return None
+def _contents(evidence: Evidence) -> str:
+    if not evidence.is_folder:
+        return f"its keys are: {_listed(evidence.keys)}"
+    contents = f"it holds: {_listed(evidence.names, 6)}"
+    if files := evidence.files(r".*\.npz"):
+        contents += f"; the keys of {files[0].name} are: {_listed(evidence.at(files[0]).keys)}"
+    return contents
+
+
+def _listed(names: Iterable[object], most: int = _MOST_KEYS_SHOWN) -> str:
+    first = [str(name) for name in itertools.islice(names, most + 1)]
+    return ", ".join(first[:most] + ["..."] * (len(first) > most)) or "none"

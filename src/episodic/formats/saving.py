@@ -4,41 +4,68 @@ from __future__ import annotations
 
 import os
 import pathlib
-from collections.abc import Callable
 from typing import Any
 
-from episodic.formats.native import writer
-from episodic.formats.writers import d4rl, minari
+from episodic.formats.options import Progress
+from episodic.formats.table import WRITABLE
 from episodic.sources.episodes import Episodes
-
-FORMATS = ("episodic", "d4rl", "minari")
 
 
 def save(
     path: str | os.PathLike[str],
     value: Any,
-    format: str = "episodic",
+    format: str | None = None,
     *,
     lossy: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    link: bool = False,
+    fps: float | None = None,
+    progress: Progress | None = None,
 ) -> None:
     """Write atomically: whatever happens, `path` holds the old file or the new one, whole.
 
-    Our format takes sources, samplers, metrics, arrays, generators and plain values, alone or in
-    dicts and lists. "d4rl" and "minari" take `Episodes`, and refuse what they cannot hold unless
-    `lossy`, which warns instead. `progress(bytes just written, bytes in all)` is called as it goes.
+    Our format, "episodic", is the default. It takes sources, samplers, metrics, arrays, generators
+    and plain values, alone or in dicts and lists. The others take `Episodes`, and refuse what they
+    cannot hold unless `lossy`, which warns instead.
+
+    - `link` (ours): name mapped and lazy data, instead of copying it.
+    - `fps` (LeRobot): the steps in a second.
+    - `progress(bytes just written, bytes in all)` is called as it goes.
     """
-    if format not in FORMATS:
-        raise ValueError(f"format must be one of {FORMATS}, not {format!r}")
-    target, progress = pathlib.Path(path).expanduser(), progress or (lambda done, total: None)
-    if format != "minari" and target.exists() and not target.is_file():
-        raise FileExistsError(f"{target} exists and is not a regular file; give a file's path")
-    if format == "episodic":
-        writer.write(target, value, progress)
-    elif isinstance(value, Episodes):
-        (d4rl if format == "d4rl" else minari).write(target, value, lossy, progress)
-    else:
+    target = pathlib.Path(path).expanduser()
+    if format is None:
+        require_not_npz(target)
+    record = WRITABLE.get(format or "episodic")
+    if record is None or record.write is None:
+        raise ValueError(f"format must be one of {tuple(WRITABLE)}, not {format!r}")
+    given: dict[str, Any] = {"link": link or None, "fps": fps}
+    given = {name: option for name, option in given.items() if option is not None}
+    for name in given.keys() - record.write_options:
+        raise ValueError(f"{name}= does not apply to the {record.name} format")
+    if "lossy" in record.write_options:  # a format without it loses nothing
+        given["lossy"] = lossy
+    if record.writes_only_episodes and not isinstance(value, Episodes):
         raise TypeError(
-            f"{format} holds Episodes, not a {type(value).__name__}; for a Buffer, save "
+            f"{record.name} holds Episodes, not a {type(value).__name__}; for a Buffer, save "
             "buffer.episodes()"
         )
+    _require_replaceable(target, record.writes_folder)
+    record.write(target, value, progress or (lambda done, total: None), **given)
+
+
+def require_not_npz(path: pathlib.Path) -> None:
+    if path.suffix.lower() == ".npz":
+        raise ValueError(
+            f"{path.name} is named as an npz file, but our format is HDF5; end the name in .h5, or "
+            'pass format="d4rl" (--to d4rl) for an npz file with D4RL\'s keys'
+        )
+
+
+def _require_replaceable(path: pathlib.Path, with_folder: bool) -> None:
+    if not path.exists():
+        return
+    if with_folder and (not path.is_dir() or any(path.iterdir())):
+        raise FileExistsError(
+            f"{path} exists, and a folder cannot be replaced in one step; remove it first"
+        )
+    if not with_folder and not path.is_file():
+        raise FileExistsError(f"{path} exists and is not a regular file; give a file's path")

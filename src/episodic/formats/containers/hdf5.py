@@ -16,7 +16,7 @@ from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
 
 from episodic.formats.containers import heaps, inflate
 from episodic.formats.errors import blaming
-from episodic.formats.intake import Stored
+from episodic.formats.stored import Stored
 from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
 
@@ -107,6 +107,19 @@ class Group:
         for key, kind, _ in links:
             if kind not in _INSIDE:
                 raise _outside(text(prefix + key), "an external link")
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.links
+
+    def __iter__(self) -> Iterator[str | int]:
+        return iter(self.links)
+
+    def __len__(self) -> int:
+        return len(self.links)
+
+    def has_numbered(self, prefix: str) -> bool:
+        """Whether a key is this prefix and a number, such as "episode_0"."""
+        return any(re.fullmatch(rf"{prefix}[0-9]+", str(key)) for key in self)
 
     def open(self, key: str | int) -> Group | Dataset | None:
         """None if there is no such key, or it names a type."""

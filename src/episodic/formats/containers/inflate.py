@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5t, h5z
 from h5py._objects import phil
 
-from episodic.formats.intake import in_threads
+from episodic.formats.containers.threads import in_threads
 from episodic.primitives.arrays import Array
 
 WORTH_IT = 1 << 20

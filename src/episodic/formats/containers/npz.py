@@ -10,20 +10,27 @@ import numpy as np
 from numpy.lib import format as npy
 
 from episodic.formats.errors import blaming
-from episodic.formats.intake import Stored
+from episodic.formats.stored import Stored
 from episodic.primitives.arrays import Array, pieces
 from episodic.primitives.nest import Path
 
 
-def arrays(path: os.PathLike[str], label: str = "") -> dict[Path, Stored]:
-    """Every array by path. `label` goes before their names in messages."""
+def opened(path: os.PathLike[str]) -> zipfile.ZipFile:
     try:
-        archive = zipfile.ZipFile(path)
+        return zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         raise ValueError(f"the file is incomplete or damaged ({error})") from None
-    with archive:
+
+
+def path_of(member: str) -> Path:
+    return tuple(member.removesuffix(".npy").split("/"))
+
+
+def arrays(path: os.PathLike[str], label: str = "") -> dict[Path, Stored]:
+    """Every array by path. `label` goes before their names in messages."""
+    with opened(path) as archive:
         return {
-            tuple(info.filename.removesuffix(".npy").split("/")): Member(path, archive, info, label)
+            path_of(info.filename): Member(path, archive, info, label)
             for info in archive.infolist()
         }
 

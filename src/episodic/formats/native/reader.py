@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.intake import Intake, Stored
 from episodic.formats.native import layout, manifest
+from episodic.formats.options import LoadOptions
+from episodic.formats.stored import Stored
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.mapped import map_open_file
@@ -22,7 +23,7 @@ from episodic.storage.marks import FLAGS
 _DAMAGED = "its checksum does not match: the file is damaged, or another program has changed it"
 
 
-def read(path: pathlib.Path, intake: Intake, mmap: bool = False, verify: bool = False) -> Any:
+def read(path: pathlib.Path, intake: LoadOptions, mmap: bool = False, verify: bool = False) -> Any:
     with open(path, "rb") as file:
         contents, table = _structure(file)
         arrays = [
@@ -81,7 +82,7 @@ def _structure(file: io.BufferedReader) -> tuple[dict[str, Any], Array]:
 
 
 def _plan(
-    contents: dict[str, Any], arrays: list[_Array], intake: Intake
+    contents: dict[str, Any], arrays: list[_Array], intake: LoadOptions
 ) -> tuple[set[_Array], set[_Array]]:
     """The arrays that `fields` leaves out, and those that may be mapped: datasets' fields."""
     columns = [
@@ -120,7 +121,7 @@ class _Array(Stored):
         if self._lanes:
             self.shape = (written[0] * description["rows"], *written[2:])
 
-    def load(self, intake: Intake) -> Array:
+    def load(self, intake: LoadOptions) -> Array:
         array = (
             np.zeros(self.shape, self.dtype) if self._lanes else np.empty(self.shape, self.dtype)
         )
@@ -135,7 +136,7 @@ class _Array(Stored):
         self._require(checksum)
         return array
 
-    def map(self, whole_file: Any, verify: bool, intake: Intake) -> Array:
+    def map(self, whole_file: Any, verify: bool, intake: LoadOptions) -> Array:
         array: Array = np.ndarray(self.shape, self.dtype, whole_file, self._offset)
         if verify:
             intake.declared += self._size

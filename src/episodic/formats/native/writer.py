@@ -13,9 +13,9 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
 from episodic.formats import atomic
-from episodic.formats.intake import Progress
 from episodic.formats.native import layout
 from episodic.formats.native.manifest import Encoder
+from episodic.formats.options import Progress
 from episodic.primitives.arrays import Array
 from episodic.primitives.process import many_locks
 from episodic.primitives.state import Lanes

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from episodic.formats.containers.hdf5 import Group
+from episodic.formats.containers.threads import in_threads
 from episodic.formats.errors import blaming
-from episodic.formats.intake import Intake, Item, Stored, in_threads
-from episodic.formats.readers import fields
+from episodic.formats.evidence import in_number_order
+from episodic.formats.options import Item, LoadOptions
+from episodic.formats.reading import fields
+from episodic.formats.stored import Stored
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Path
@@ -28,14 +30,6 @@ class Joined(NamedTuple):
     spares: dict[Path, Array]  # [E, ...], of the arrays that had a row more than their episode
 
 
-def in_number_order(name: str) -> list[str | int]:
-    """
-    >>> sorted(["demo_10", "demo_9"], key=in_number_order)
-    ['demo_9', 'demo_10']
-    """
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, made a few at a time. HDF5 is quickest when it repeats one kind of call,
     which keeps its code in the cache, and when few datasets are open."""
@@ -44,16 +38,19 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
         yield from some
 
 
-def episode_groups(parent: Group, wanted: Callable[[str], object]) -> dict[str, Group]:
-    """In the order of their numbers."""
-    groups = {name: group for name, group in parent.groups() if wanted(name)}
-    return {name: groups[name] for name in sorted(groups, key=in_number_order)}
+def episode_groups(
+    parent: Group, wanted: Callable[[str], object], options: LoadOptions
+) -> Mapping[str, Group]:
+    """The groups that `episodes=` picks, counting in the order of their numbers."""
+    names = sorted(filter(wanted, map(str, parent)), key=in_number_order)
+    groups = {name: parent.open(name) for name in options.chosen(names)}
+    return {name: group for name, group in groups.items() if isinstance(group, Group)}
 
 
 def join(
     episodes: Iterable[Arrays],
     lengths: Mapping[str, int],
-    intake: Intake,
+    options: LoadOptions,
     spare: Callable[[Path], int | None],
     threads: bool = False,
 ) -> Joined:
@@ -61,7 +58,7 @@ def join(
 
     An array may have one row too many where `spare` gives FIRST or LAST, which says which it is.
     """
-    columns = _Columns(lengths, intake, spare)
+    columns = _Columns(lengths, options, spare)
     admitted = columns.admit_all(episodes)
     if threads:
         in_threads(columns.fill, list(admitted))
@@ -76,12 +73,12 @@ class _Columns:
     """The first episode fixes the fields and their shapes. A later one may widen a dtype."""
 
     def __init__(
-        self, lengths: Mapping[str, int], intake: Intake, spare: Callable[[Path], int | None]
+        self, lengths: Mapping[str, int], options: LoadOptions, spare: Callable[[Path], int | None]
     ) -> None:
         for name, length in lengths.items():
             if length < 1:
                 raise ValueError(f"{name} has no steps")
-        self.lengths, self.intake, self.spare = lengths, intake, spare
+        self.lengths, self.options, self.spare = lengths, options, spare
         self.offsets = [0, *itertools.accumulate(lengths.values())]
         self.columns: dict[Path, Array] = {}
         self.spares: dict[Path, Array] = {}
@@ -89,8 +86,8 @@ class _Columns:
 
     def admit_all(self, episodes: Iterable[Arrays]) -> Iterator[tuple[int, Arrays]]:
         for number, (group, name) in enumerate(zip(episodes, self.lengths, strict=True)):
-            wanted = self.intake.wanted(group)
-            arrays = {path: fields.as_field(group[path], self.intake) for path in wanted}
+            wanted = self.options.wanted(group)
+            arrays = {path: fields.as_field(group[path], self.options) for path in wanted}
             if number and arrays.keys() != self.columns.keys():
                 where = f"{name}, unlike the first episode (see fields=),"
                 nest.require_same_paths(self.columns, arrays, where)
@@ -109,17 +106,17 @@ class _Columns:
             raise ValueError(
                 f"{array.name} has shape {array.shape}, which does not fit {(length, *row)}"
             )
-        if array.nbytes > self.intake.max_bytes:  # its chunks may be larger than its column
-            self.intake.reserve([array])
+        if array.nbytes > self.options.max_bytes:  # its chunks may be larger than its column
+            self.options.reserve([array])
 
     def _allocate(self, first: Arrays) -> None:
         shapes = {path: (self.offsets[-1], *array.shape[1:]) for path, array in first.items()}
-        self.intake.reserve(Stored(a.name, shapes[path], a.dtype) for path, a in first.items())
+        self.options.reserve(Stored(a.name, shapes[path], a.dtype) for path, a in first.items())
         for path, array in first.items():
-            self.columns[path] = self.intake.empty(shapes[path], array.dtype)
+            self.columns[path] = self.options.empty(shapes[path], array.dtype)
             if array.shape[0] > self.offsets[1]:
                 shape = (len(self.lengths), *array.shape[1:])
-                self.spares[path] = self.intake.empty(shape, array.dtype)
+                self.spares[path] = self.options.empty(shape, array.dtype)
 
     def fill(self, episode: tuple[int, Arrays]) -> None:
         number, arrays = episode
@@ -136,17 +133,17 @@ class _Columns:
             else:
                 self._too_wide.setdefault(path, {})[number] = array
                 continue
-            self.intake.done(rows.nbytes)
+            self.options.done(rows.nbytes)
 
     def widen(self) -> None:
         for path, waiting in self._too_wide.items():
             column = self.columns[path]
             dtypes = {column.dtype, *(array.dtype for array in waiting.values())}
             dtype = functools.reduce(np.promote_types, dtypes)
-            self.intake.reserve([Stored(nest.name_of(path), column.shape, dtype)])
+            self.options.reserve([Stored(nest.name_of(path), column.shape, dtype)])
             for table in (self.columns, self.spares):
                 if path in table:
-                    narrow, table[path] = table[path], self.intake.empty(table[path].shape, dtype)
+                    narrow, table[path] = table[path], self.options.empty(table[path].shape, dtype)
                     table[path][...] = narrow
             for number, array in waiting.items():
                 self.fill((number, {path: array}))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from episodic.formats.containers.hdf5 import plain
-from episodic.formats.intake import Intake, Stored
-from episodic.formats.readers import fields
+from episodic.formats.evidence import Evidence
+from episodic.formats.options import LoadOptions
+from episodic.formats.reading import fields
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.checks import as_array, whole_number
-from episodic.primitives.nest import Path
 from episodic.sources import assemble
 from episodic.sources.episodes import Episodes
 
@@ -28,13 +28,22 @@ REQUIRED = ("observations", "actions", "rewards", "terminals")
 ENDS = "episode_terminals"
 
 
+def resembles(evidence: Evidence) -> bool:
+    return evidence.has_keys("observations") or evidence.has_keys("rewards")
+
+
+def doubt(evidence: Evidence) -> str | None:
+    missing = [key for key in REQUIRED if key not in evidence.keys]
+    return f"A D4RL file needs {', '.join(missing)}." if missing else None
+
+
 def read(
-    arrays: dict[Path, Stored],
-    attributes: dict[str, Any],
-    intake: Intake,
+    evidence: Evidence,
+    options: LoadOptions,
     split: Any = None,
     max_episode_steps: int | None = None,
 ) -> Episodes:
+    arrays, attributes = evidence.arrays, evidence.attributes
     fields.require(arrays, REQUIRED, "a D4RL file")
     if max_episode_steps is not None:
         max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
@@ -56,21 +65,21 @@ def read(
         if path in steps
     }
     next_obs = nest.under(steps, "next_obs")
-    wanted = intake.wanted(path for path in steps if path not in next_obs)
+    wanted = options.wanted(path for path in steps if path not in next_obs)
     # Observations also decide where episodes end, which must not depend on `fields`.
     needed = [*wanted, *next_obs, *(nest.under(steps, "obs") if next_obs else ())]
-    steps = {path: fields.as_field(steps[path], intake) for path in needed} | flags
+    steps = {path: fields.as_field(steps[path], options) for path in needed} | flags
     count = fields.common_rows(steps.values())
 
-    columns = fields.squeezed(intake.read(steps), "reward")
+    columns = options.read(steps)
     marked = {str(path[0]): assemble.flag_column(flags[path].name, columns[path]) for path in flags}
     columns.pop((ENDS,), None)
     ends = _ends(marked, split, count, max_episode_steps)
     parts = assemble.from_steps(columns, ends, max_episode_steps)
     if count and not ends[-1] and split is None and max_episode_steps is None:
-        intake.unflagged_tail = int(count - parts.offsets[-2])
+        fields.note_unflagged_tail(options, count - parts.offsets[-2])
 
-    values = intake.read(about)
+    values = options.read(about)
     labels = {path[1:]: values.pop(path) for path in nest.under(values, "per_episode")}
     if any(len(label) != len(parts.offsets) - 1 for label in labels.values()):  # split anew
         values |= {("per_episode", *path): label for path, label in labels.items()}
@@ -79,13 +88,14 @@ def read(
         path: None if getattr(about[path], "is_null", False) else plain(value)
         for path, value in values.items()
     }
-    return Episodes(
+    data = fields.as_episodes(
         *parts._replace(columns={path: parts.columns[path] for path in [*wanted, ("terminated",)]}),
         metadata=attributes | nest.unflatten(metadata),
         per_episode=nest.unflatten(
             {p: c.astype(str) if c.dtype.hasobject else c for p, c in labels.items()}
         ),
     )
+    return data if options.episodes is None else data[options.chosen_indices(len(data))]
 
 
 def _ends(flags: dict[str, Array], split: Any, count: int, max_length: int | None) -> Array:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import io
 import json
 import math
+import pathlib
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, Hdf5, checked
-from episodic.formats.intake import Intake, Stored
-from episodic.formats.readers import fields, grouped
+from episodic.formats.containers.hdf5 import Group, checked
+from episodic.formats.evidence import Evidence
+from episodic.formats.options import LoadOptions
+from episodic.formats.reading import fields, grouped
+from episodic.formats.stored import Stored
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.extras import needing
@@ -32,11 +35,31 @@ SPACES = {"obs": "observation_space", "action": "action_space"}
 MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari only holds in `infos`
 
 
-def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
+def _main_file(evidence: Evidence) -> pathlib.Path:
+    """From a dataset's folder, its data folder, its metadata.json, or the file itself."""
+    path = evidence.path
+    folder = path.parent if path.name == "metadata.json" else path
+    candidates = (folder / "main_data.hdf5", folder / "data" / "main_data.hdf5")
+    return next((file for file in candidates if file.is_file()), path)
+
+
+def _has_metadata(main_file: pathlib.Path) -> bool:
+    return main_file.name == "main_data.hdf5" and main_file.with_name("metadata.json").is_file()
+
+
+def resembles(evidence: Evidence) -> bool:
+    main = evidence.at(_main_file(evidence))
+    return _has_metadata(main.path) or (main.is_hdf5 and main.hdf5.root.has_numbered("episode_"))
+
+
+def read(evidence: Evidence, options: LoadOptions) -> Episodes:
+    main = _main_file(evidence)
+    file = evidence.at(main).hdf5
+    metadata = dict(evidence.json(main.with_name("metadata.json"))) if _has_metadata(main) else {}
     metadata = file.attributes() | metadata  # before 0.5.0, it was all in the attributes
     moved = metadata.pop(MOVED, [])
-    groups = grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch)
-    if metadata.get("total_episodes", len(groups)) != len(groups):
+    groups = grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch, options)
+    if options.episodes is None and metadata.get("total_episodes", len(groups)) != len(groups):
         raise ValueError(
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
             f"holds {len(groups)}"
@@ -59,12 +82,12 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     spare: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
     ends = _arrays_of_each(groups.values(), lambda key: key == "terminations")
     flags = {
-        name: _terminations(name, groups[name], each, intake) for name, each in zip(groups, ends)
+        name: _terminations(name, groups[name], each, options) for name, each in zip(groups, ends)
     }
     lengths = {name: len(terminated) for name, terminated in flags.items()}
     episodes = _arrays_of_each(groups.values(), lambda key: key not in _FLAGS)
     columns, offsets, spares = grouped.join(
-        map(as_fields, episodes), lengths, intake, lambda path: spare.get(path[0])
+        map(as_fields, episodes), lengths, options, lambda path: spare.get(path[0])
     )
     if flags:
         columns["terminated",] = np.concatenate(list(flags.values()))
@@ -74,7 +97,7 @@ def read(file: Hdf5, metadata: dict[str, Any], intake: Intake) -> Episodes:
     labels = nest.unflatten(
         {("reset_infos", *p[1:]): c for p, c in nest.under(spares, "infos").items()}
     )
-    return Episodes(
+    return fields.as_episodes(
         columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(groups.values())
     )
 
@@ -86,12 +109,12 @@ def _arrays_of_each(
     return grouped.ahead(map(checked, opened))
 
 
-def _terminations(name: str, group: Group, arrays: grouped.Arrays, intake: Intake) -> Array:
+def _terminations(name: str, group: Group, arrays: grouped.Arrays, options: LoadOptions) -> Array:
     fields.require(zip(group.links), NAMES, name)
     stored = arrays.get(("terminations",))
     if stored is None or not stored.shape:
         raise ValueError(f"{name}/terminations must be an array with a row for each step")
-    return assemble.flag_column(stored.name, intake.read({0: stored})[0])
+    return assemble.flag_column(stored.name, options.read({0: stored})[0])
 
 
 def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]]:

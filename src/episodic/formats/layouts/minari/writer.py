@@ -9,11 +9,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from episodic.formats import atomic
+from episodic.formats import atomic, writing
 from episodic.formats.containers.hdf5 import name_in_file
-from episodic.formats.intake import Progress
-from episodic.formats.readers.minari import MOVED, NAMES, SPACES, space_leaves
-from episodic.formats.writers import common
+from episodic.formats.layouts.minari.reader import MOVED, NAMES, SPACES, space_leaves
+from episodic.formats.options import Progress
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.checks import range_of
@@ -23,14 +22,10 @@ from episodic.sources.episodes import Episodes
 _THEIRS = {ours: theirs for theirs, ours in NAMES.items()} | {"truncated": "truncations"}
 
 
-def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise FileExistsError(
-            f"{path} exists, and a folder cannot be replaced in one step; remove it first"
-        )
+def write(path: pathlib.Path, data: Episodes, progress: Progress, lossy: bool) -> None:
     columns, offsets, finals, _ = data.parts
     moved = list(dict.fromkeys(str(p[0]) for p in columns if p[0] not in (*_THEIRS, "infos")))
-    common.require_fields(data, "Minari", [f"infos/{name}" for name in moved])
+    writing.require_fields(data, "Minari", [f"infos/{name}" for name in moved])
     if ("infos",) in columns or ("reward",) not in columns:
         raise ValueError(
             "Minari needs reward as one array, and infos as a dict; rename or restructure the field"
@@ -53,7 +48,7 @@ def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -
         )
     lengths = data.lengths - shortened
     metadata = _metadata(data, path.resolve().name, lengths[lengths > 0], moved, losses)
-    common.accept_losses(losses, "Minari", lossy)
+    writing.accept_losses(losses, "Minari", lossy)
 
     names = {
         p: name_in_file(
@@ -82,7 +77,7 @@ def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -
                         values = np.concatenate([resets[name][index][None], values])
                     elif name == ("truncated",) and shortened[index]:
                         values = np.arange(len(values)) == len(values) - 1
-                    group[names[name]] = common.storable(values)
+                    group[names[name]] = writing.storable(values)
                 draft.check()
         metadata["dataset_size"] = round((new / "data" / "main_data.hdf5").stat().st_size / 1e6, 1)
         with atomic.drafting(new / "data" / "metadata.json") as draft:

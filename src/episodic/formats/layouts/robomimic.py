@@ -7,9 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, Hdf5, plain
-from episodic.formats.intake import Intake, Stored
-from episodic.formats.readers import fields, grouped
+from episodic.formats.containers.hdf5 import Group, plain
+from episodic.formats.evidence import Evidence
+from episodic.formats.options import LoadOptions
+from episodic.formats.reading import fields, grouped
+from episodic.formats.record import Format
+from episodic.formats.stored import Stored
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
@@ -19,14 +22,20 @@ from episodic.sources.episodes import Episodes
 NAMES = {"actions": "action", "rewards": "reward", "dones": "terminated"}
 
 
-def read(file: Hdf5, intake: Intake, mask: str | None = None) -> Episodes:
+def resembles(evidence: Evidence) -> bool:
+    data = evidence.hdf5.root.open("data") if evidence.is_hdf5 else None
+    return isinstance(data, Group) and any("actions" in demo for _, demo in data.groups())
+
+
+def read(evidence: Evidence, options: LoadOptions, mask: str | None = None) -> Episodes:
+    file = evidence.hdf5
     data, listed = file.root.open("data"), file.root.open("mask")
     assert isinstance(data, Group)  # that is how the format is told
-    listings = intake.read(listed.arrays() if isinstance(listed, Group) else {})
+    listings = options.read(listed.arrays() if isinstance(listed, Group) else {})
     masks = {nest.name_of(path): set(plain(names.ravel())) for path, names in listings.items()}
     if mask is not None and mask not in masks:
         raise ValueError(f"there is no mask {mask!r}; the masks are {sorted(masks)}")
-    groups = grouped.episode_groups(data, lambda name: mask is None or name in masks[mask])
+    groups = grouped.episode_groups(data, lambda name: mask is None or name in masks[mask], options)
     last_rows: list[dict[Path, Array]] = []
 
     def demonstrations() -> Iterator[grouped.Arrays]:
@@ -36,11 +45,11 @@ def read(file: Hdf5, intake: Intake, mask: str | None = None) -> Episodes:
             following = {("obs", *p[1:]): arrays.pop(p) for p in nest.under(arrays, "next_obs")}
             arrays = fields.renamed(arrays, NAMES)
             yield arrays  # after which their sizes are known to be safe
-            paths = [path for path in intake.wanted(arrays) if path in following]
+            paths = [path for path in options.wanted(arrays) if path in following]
             last_rows.append({path: _last_row(following[path], arrays[path]) for path in paths})
 
     lengths = {name: _length(name, group) for name, group in groups.items()}
-    columns, offsets, _ = grouped.join(demonstrations(), lengths, intake, lambda _: None)
+    columns, offsets, _ = grouped.join(demonstrations(), lengths, options, lambda _: None)
     if ("terminated",) in columns:
         columns["terminated",] = assemble.flag_column("dones", columns["terminated",])
 
@@ -60,8 +69,8 @@ def read(file: Hdf5, intake: Intake, mask: str | None = None) -> Episodes:
             key: np.array([name in names for name in groups], bool) for key, names in masks.items()
         },
     }
-    return Episodes(
-        fields.squeezed(columns, "reward"),
+    return fields.as_episodes(
+        columns,
         offsets,
         finals,
         known,
@@ -79,3 +88,6 @@ def _last_row(next_obs: Stored, obs: Stored) -> Array:
     if next_obs.shape != obs.shape:
         raise ValueError(f"{next_obs.name} has shape {next_obs.shape}, not {obs.shape}")
     return next_obs.last_row()
+
+
+FORMAT = Format(name="robomimic", resembles=resembles, read=read, read_options=("mask",))

@@ -9,11 +9,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from episodic.formats import atomic
+from episodic.formats import atomic, writing
 from episodic.formats.containers.hdf5 import name_in_file
-from episodic.formats.intake import Progress
-from episodic.formats.readers.d4rl import ENDS, NAMES
-from episodic.formats.writers import common
+from episodic.formats.layouts.d4rl.reader import ENDS, NAMES
+from episodic.formats.options import Progress
 from episodic.primitives import nest
 from episodic.primitives.arrays import pieces
 from episodic.primitives.nest import Path
@@ -22,8 +21,8 @@ from episodic.sources.episodes import Episodes
 _THEIRS = {ours: theirs for theirs, ours in NAMES.items()}
 
 
-def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -> None:
-    common.require_fields(data, "D4RL", [*NAMES, "next_obs", "metadata", ENDS])
+def write(path: pathlib.Path, data: Episodes, progress: Progress, lossy: bool) -> None:
+    writing.require_fields(data, "D4RL", [*NAMES, "next_obs", "metadata", ENDS])
     columns, offsets, finals, _ = data.parts
     last, known, losses = offsets[1:] - 1, data.final_obs_known, []
     if known.any() and not known.all():
@@ -32,7 +31,7 @@ def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -
         losses.append("the metadata entry per_episode")
     about = _leaves(data.metadata, ("metadata",), losses)
     about |= nest.flatten(data.per_episode, ("metadata", "per_episode"))
-    common.accept_losses(losses, "D4RL", lossy)
+    writing.accept_losses(losses, "D4RL", lossy)
 
     terminated = columns["terminated",]
     if np.count_nonzero(terminated) > np.count_nonzero(terminated[last]):  # some end no episode
@@ -48,10 +47,10 @@ def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -
     ):
         for name, value in about.items():
             file[name_in_file(name)] = (
-                common.storable(value) if isinstance(value, np.ndarray) else value
+                writing.storable(value) if isinstance(value, np.ndarray) else value
             )
         for name, column in columns.items():
-            layout = (column.shape, common.storable(column[:0]).dtype)
+            layout = (column.shape, writing.storable(column[:0]).dtype)
             stored = file.create_dataset(
                 name_in_file((_THEIRS.get(str(name[0]), name[0]), *name[1:])), *layout
             )
@@ -60,12 +59,12 @@ def write(path: pathlib.Path, data: Episodes, lossy: bool, progress: Progress) -
                     name_in_file(("next_observations", *name[1:])), *layout
                 )
             for rows in pieces(column, 1 << 23):
-                stored[rows] = common.storable(column[rows])
+                stored[rows] = writing.storable(column[rows])
                 if name in following:
                     values = column.take(np.arange(rows.start, rows.stop) + 1, 0, mode="clip")
                     ending = slice(*last.searchsorted([rows.start, rows.stop]))
                     values[last[ending] - rows.start] = following[name][ending]
-                    stored_next[rows] = common.storable(values)
+                    stored_next[rows] = writing.storable(values)
                 draft.check()
                 progress(column[rows].nbytes * (1 + (name in following)), total)
 

@@ -13,8 +13,11 @@ import numpy as np
 
 from episodic.formats.containers import npz
 from episodic.formats.errors import blaming
-from episodic.formats.intake import Intake, Stored
-from episodic.formats.readers import fields, grouped
+from episodic.formats.evidence import Evidence
+from episodic.formats.options import LoadOptions
+from episodic.formats.reading import fields, grouped
+from episodic.formats.record import Format
+from episodic.formats.stored import Stored
 from episodic.primitives import nest
 from episodic.primitives.nest import Path
 from episodic.sources import assemble
@@ -24,36 +27,42 @@ _V3_CHUNK = re.compile(r"\d{8}T\d{6}\w*-\w+-\w+-\d+\.npz")
 _LED_HERE = ("action", "reward", "discount", "logprob", "terminated")
 
 
-def read(files: list[pathlib.Path], intake: Intake) -> Episodes:
+def _files(evidence: Evidence) -> list[pathlib.Path]:
+    return [evidence.path] if evidence.is_npz else evidence.files(r".*\.npz")
+
+
+def resembles(evidence: Evidence) -> bool:
+    files = _files(evidence)
+    if not files or any(_V3_CHUNK.fullmatch(file.name) for file in files):
+        return False
+    first = evidence.at(files[0])
+    return first.has_keys("action") and not first.has_keys("stepid")
+
+
+def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     groups, lengths = {}, {}
-    for file in sorted(files, key=lambda file: grouped.in_number_order(file.name)):
+    for file in options.chosen(_files(evidence)):
         with blaming(file.name):
             arrays = npz.arrays(file, f"{file.name}:")
-            if _V3_CHUNK.fullmatch(file.name) or ("stepid",) in arrays:
-                raise ValueError(
-                    "it is a chunk of official DreamerV3's replay, not an episode; those are not "
-                    "read"
-                )
             fields.require(arrays, ["action", "reward"], "an episode file")
             lengths[file.name] = fields.common_rows(arrays.values()) - 1
-            groups[file.name] = _as_fields(arrays, intake)
+            groups[file.name] = _as_fields(arrays, options)
 
     def spare(path: Path) -> int:
         return grouped.FIRST if path[0] in _LED_HERE else grouped.LAST
 
-    columns, offsets, spares = grouped.join(groups.values(), lengths, intake, spare, threads=True)
-    columns = fields.squeezed(columns, "reward", "discount")
+    columns, offsets, spares = grouped.join(groups.values(), lengths, options, spare, threads=True)
     others = {("final", *p): c for p, c in spares.items() if p[0] not in ("obs", *_LED_HERE)}
     labels = {"name": np.array(list(groups), str), **nest.unflatten(others)}
     if ("terminated",) in columns:
         columns["terminated",] = assemble.flag_column("is_terminal", columns["terminated",])
-    return Episodes(columns, offsets, nest.under(spares, "obs"), per_episode=labels)
+    return fields.as_episodes(columns, offsets, nest.under(spares, "obs"), per_episode=labels)
 
 
-def _as_fields(arrays: dict[Path, Stored], intake: Intake) -> dict[Path, Stored]:
+def _as_fields(arrays: dict[Path, Stored], options: LoadOptions) -> dict[Path, Stored]:
     """`observation` is the observation; without it, every key that says nothing else is."""
     arrays.pop(("is_last",), None)
-    if ("is_first",) in arrays and intake.read({0: arrays.pop(("is_first",))})[0][1:].any():
+    if ("is_first",) in arrays and options.read({0: arrays.pop(("is_first",))})[0][1:].any():
         raise ValueError(
             "is_first is set after row 0, so it is a chunk, as in official DreamerV3, not an "
             "episode"
@@ -81,3 +90,6 @@ class _EndsOnZero(Stored):
     def read_into(self, out: np.ndarray[tuple[int], np.dtype[np.bool_]]) -> None:
         out[:] = False
         out[-1] = not self._discount.last_row().any()
+
+
+FORMAT = Format(name="dreamer", resembles=resembles, read=read)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from episodic.formats.containers.hdf5 import Dataset, Strings
-from episodic.formats.intake import Intake, Stored
+from episodic.formats.options import LoadOptions
+from episodic.formats.stored import Stored
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array
-from episodic.primitives.nest import Path
+from episodic.primitives.arrays import Array, Index, pieces
+from episodic.primitives.nest import Nest, Path
+from episodic.sources.episodes import Episodes
+
+_ONE_NUMBER_A_STEP = [("reward",), ("discount",), ("terminated",), ("truncated",)]
 
 
 def require(arrays: Iterable[Path], keys: Iterable[str], what: str) -> None:
@@ -27,22 +32,16 @@ def renamed(arrays: Mapping[Path, Stored], names: Mapping[str, str]) -> dict[Pat
     return {(names.get(str(path[0]), path[0]), *path[1:]): array for path, array in arrays.items()}
 
 
-def as_field(array: Stored, intake: Intake) -> Stored:
+def as_field(array: Stored, options: LoadOptions) -> Stored:
     """The same array, if a column can hold it. Text of varying length becomes fixed-width."""
     if isinstance(array, Dataset) and array.vlen in (str, bytes):
-        return Strings(intake.read({0: array})[0], array.name)
+        return Strings(options.read_one(array), array.name)
     if array.dtype.kind not in "biufcSU":
         what = "pickled or variable-length objects" if array.dtype.hasobject else array.dtype
         raise ValueError(
             f"{array.name} holds {what}, not numbers or text; leave it out with fields="
         )
     return array
-
-
-def squeezed(columns: dict[Path, Array], *names: str) -> dict[Path, Array]:
-    """With the named columns [N, 1] as [N]."""
-    narrow = [(name,) for name in names if (name,) in columns and columns[name,].shape[1:] == (1,)]
-    return columns | {path: columns[path][:, 0] for path in narrow}
 
 
 def common_rows(arrays: Iterable[Stored]) -> int:
@@ -52,3 +51,41 @@ def common_rows(arrays: Iterable[Stored]) -> int:
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
         raise ValueError(f"its arrays must have the same number of rows, but {listed}")
     return next(iter(counts.values()), 0)
+
+
+def compacted(column: Array, keep: Array) -> Array:
+    """`column[keep]` for a mask, moved up in place so that nothing is held twice."""
+    filled = 0
+    for rows in pieces(column):
+        kept = column[rows][keep[rows]]
+        column[filled : filled + len(kept)] = kept
+        filled += len(kept)
+    return column[:filled]
+
+
+def as_episodes(
+    columns: Mapping[Path, Array],
+    offsets: Index,
+    finals: Mapping[Path, Array] | None = None,
+    known: Array | None = None,
+    *,
+    metadata: Mapping[str, Any] | None = None,
+    per_episode: Mapping[str, Nest] | None = None,
+) -> Episodes:
+    """The `Episodes` constructor, after the shapes are settled. Every reader ends here.
+
+    A reward, a discount or a flag of shape [N, 1] becomes [N], or it would broadcast in a loss.
+    """
+    settled = dict(columns)
+    for path in _ONE_NUMBER_A_STEP:
+        while path in settled and settled[path].shape[1:] and settled[path].shape[-1] == 1:
+            settled[path] = settled[path][..., 0]
+    return Episodes(settled, offsets, finals, known, metadata=metadata, per_episode=per_episode)
+
+
+def note_unflagged_tail(options: LoadOptions, rows: int) -> None:
+    options.note(
+        "unflagged_tail",
+        f"the last {rows:,} rows have no end flag, and are read as a truncated episode",
+        "If recording was cut off, data[:-1] leaves it out.",
+    )

@@ -1,0 +1,13 @@
+"""Minari's datasets in HDF5."""
+
+from episodic.formats.layouts.minari import reader, writer
+from episodic.formats.record import Format
+
+FORMAT = Format(
+    name="minari",
+    resembles=reader.resembles,
+    read=reader.read,
+    write=writer.write,
+    write_options=("lossy",),
+    writes_folder=True,
+)
