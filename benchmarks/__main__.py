@@ -1,43 +1,77 @@
-"""python -m benchmarks [SUITE ...] [-k TEXT] [--json FILE]"""
+"""python -m benchmarks [SUITE ...] [-k TEXT] [--quick] [--best] [--cpu] [--json FILE]"""
 
 import argparse
 import importlib
 import json
-import logging
-import warnings
+import sys
+import traceback
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks import harness, peers, workload
+from benchmarks import harness, tables, workload
+from benchmarks.options import parse, silence_notices
 
-SUITES = ("sampling", "feeding", "untuned", "operations", "files", "metrics", "adapters")
+SUITES = (
+    "loops",
+    "sampling",
+    "feeding",
+    "features",
+    "untuned",
+    "operations",
+    "files",
+    "metrics",
+    "adapters",
+)
+
+
+@contextmanager
+def noting_failure(name, failed):
+    """Prints an error and adds `name` to `failed`, so that the other jobs still run."""
+    try:
+        yield
+    except Exception:
+        failed.append(name)
+        print(f"{name} failed:\n{traceback.format_exc(limit=-3)}", file=sys.stderr, flush=True)
+
+
+def run_suite(name, options, skipped, failed):
+    suite, rows = importlib.import_module(f"benchmarks.{name}"), []
+    print(f"\n{tables.heading(name, suite.__doc__)}", flush=True)
+    for job in suite.jobs():
+        if options.k in job.name:
+            with noting_failure(job.name, failed):
+                if row := harness.measure(job, skipped, options.timing):
+                    rows.append(row)
+                    print(tables.line(row), flush=True)
+    return {"about": suite.__doc__, "rows": rows}
+
+
+def keep(path, name, suite, whole):
+    """A whole suite replaces the one in the file. A part of one replaces only its own rows."""
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    earlier = [] if whole or name not in kept else kept[name]["rows"]
+    rows = {row["name"]: row for row in earlier + suite["rows"]}
+    path.write_text(json.dumps(kept | {name: suite | {"rows": list(rows.values())}}))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join((*SUITES, "tf")))
-    parser.add_argument("-k", default="", help="only the jobs whose names contain this")
     parser.add_argument("--json", type=Path, help="keep the rows in this file, by suite")
-    options = parser.parse_args()
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")  # the peers' notices would break up the table
+    options = parse(parser, SUITES)
+    silence_notices()
 
-    skipped = set()
-    for name in options.suites or SUITES:
-        suite, rows = importlib.import_module(f"benchmarks.{name}"), []
-        print(f"\n{harness.heading(name, suite.__doc__)}", flush=True)
-        for job in suite.jobs():
-            if options.k in job.name and (row := harness.measure(job, skipped)):
-                rows.append(row)
-                print(harness.line(row), flush=True)
+    skipped, failed = set(), []
+    for name in options.suites:
+        with noting_failure(f"the suite {name}", failed):
+            suite = run_suite(name, options, skipped, failed)
+            if options.json:
+                keep(options.json, name, suite, whole=not options.k)
         workload.forget()
-        peers.forget()
-        if options.json:
-            kept = json.loads(options.json.read_text()) if options.json.exists() else {}
-            options.json.write_text(
-                json.dumps(kept | {name: {"about": suite.__doc__, "rows": rows}})
-            )
     if skipped:
         print("\nSkipped, as they are not installed:", ", ".join(sorted(skipped)))
+    if failed:
+        sys.exit(f"\nFailed: {'; '.join(failed)}")
 
 
-main()
+if __name__ == "__main__":
+    main()

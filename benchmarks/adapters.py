@@ -65,7 +65,7 @@ def sb3_sampling(batch, n_steps=1):
     return Job(
         f"SB3 buffer, {'3-step ' * (n_steps > 1)}sample, {batch}",
         {"": lambda: partial(our_sb3_buffer(True, n_steps=n_steps, gamma=0.99).sample, batch)},
-        {"SB3": partial(peers.sb3_transitions, STANDARD, batch, n_steps)},
+        {"SB3": partial(peers.sb3_transitions, STANDARD, batch, n_steps, tensors=True)},
         2,
     )
 

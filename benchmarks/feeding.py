@@ -1,15 +1,15 @@
 """Putting steps into a buffer. Episodes end as often as in the workload, and the ends are timed."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import episodic as ep
-from benchmarks import peers, workload
+from benchmarks import loop_peers, peers, streams, workload
 from benchmarks.harness import Job, environments
 from benchmarks.workload import STANDARD, Workload
-from episodic.primitives import nest
 
 
 def sb3_add(load, num_envs, buffer=None):
@@ -28,9 +28,20 @@ def cpprb_add(load, num_envs):
     buffer, rows = peers.cpprb_buffer(load), []
     for action, obs, reward, done, _ in workload.env_outputs(load, num_envs):
         step = {"obs": obs, "next_obs": obs, "action": action, "reward": reward, "done": done}
-        rows.append({"_".join(path): leaf for path, leaf in nest.flatten(step).items()})
+        rows.append(peers.joined(step))
     upcoming = itertools.cycle(rows)
     return lambda: buffer.add(**next(upcoming))
+
+
+def pasted_add(load, num_envs):
+    loop = streams.Loop(0, num_envs, load=load)
+    cycle = [peers.joined(step) for step in streams.steps(loop)]
+    return loop_peers.ring_writer(streams.columns(loop, cycle), cycle)
+
+
+def rivals(load, num_envs):
+    adders = {"pasted": pasted_add, "SB3": sb3_add, "cpprb": cpprb_add}
+    return {label: partial(adder, load, num_envs) for label, adder in adders.items()}
 
 
 def bare_scatter(load, num_envs):
@@ -61,9 +72,9 @@ def add(num_envs, target=1, load=STANDARD, note=""):
     return Job(
         (f"add, {environments(num_envs)}" if num_envs else "add one step") + note,
         {"": episodic},
-        {"SB3": partial(sb3_add, load, num_envs), "cpprb": partial(cpprb_add, load, num_envs)},
+        rivals(load, num_envs),
         target,
-        {"scatter": partial(bare_scatter, load, num_envs)}
+        {"bare scatter": partial(bare_scatter, load, num_envs)}
         if num_envs and not load.obs_parts
         else {},
     )
@@ -76,13 +87,17 @@ def all_ending(num_envs):
         buffer.start(obs)
         return partial(buffer.add, action, obs, reward, ~never, never, {"final_obs": obs})
 
-    rivals = {"SB3": partial(sb3_add, STANDARD, num_envs)}
-    return Job(f"add, {num_envs:,} environments that all end", {"": episodic}, rivals)
+    return Job(
+        f"add, {num_envs:,} environments that all end",
+        {"": episodic},
+        rivals(STANDARD, num_envs),
+        floors={"bare scatter": partial(bare_scatter, STANDARD, num_envs)},
+    )
 
 
 def jobs():
-    yield add(None, 2)
-    yield add(64, 2)
+    yield replace(add(None, 2), on_page=True)
+    yield replace(add(64), on_page=True)
     yield add(1)
     yield add(8)
     yield add(4096)

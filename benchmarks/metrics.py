@@ -1,4 +1,4 @@
-"""Statistics and bandits beside plain NumPy. The suite `tf` has them beside TF-Agents."""
+"""Statistics and bandits beside pasted NumPy. The suite `tf` adds TF-Agents."""
 
 import collections
 import itertools
@@ -18,7 +18,7 @@ def our_statistics(num_envs):
     return lambda: stats.update(*next(upcoming))
 
 
-def plain_statistics(num_envs):
+def pasted_statistics(num_envs):
     returns, lengths = np.zeros((2, num_envs))
     recent = collections.deque(maxlen=100)
     upcoming = itertools.cycle(workload.env_outputs(STANDARD, num_envs))
@@ -39,7 +39,7 @@ def our_bandit(num_envs):
     return partial(env.step, np.arange(num_envs) % 10)
 
 
-def plain_bandit(num_envs):
+def pasted_bandit(num_envs):
     rng, action, envs = np.random.default_rng(0), np.arange(num_envs) % 10, np.arange(num_envs)
     weights = rng.standard_normal((16, 10))
 
@@ -94,13 +94,14 @@ def jobs():
         yield Job(
             f"episode statistics, {environments(count)}",
             {"": partial(our_statistics, count)},
-            {"NumPy": partial(plain_statistics, count)},
+            {"pasted": partial(pasted_statistics, count)},
+            on_page=count == 64,
         )
     for count in (1, 1024, 4096):
         yield Job(
             f"linear bandit step, {environments(count)}",
             {"": partial(our_bandit, count)},
-            {"NumPy": partial(plain_bandit, count)},
+            {"pasted": partial(pasted_bandit, count)},
         )
     yield linucb()
     yield moments()

@@ -1,4 +1,4 @@
-"""The other public operations, beside the plain NumPy that a user would write."""
+"""The other public operations, beside the NumPy that people paste."""
 
 import itertools
 from functools import partial
@@ -7,17 +7,19 @@ import numpy as np
 
 import episodic as ep
 from benchmarks import peers, workload
-from benchmarks.harness import Job
+from benchmarks.harness import FLOOR, Job
 from benchmarks.workload import STANDARD
 
 
-def versus(name, ours, plain, rounds=7):
-    return Job(name, {"": lambda: ours}, {"NumPy": lambda: plain}, rounds=rounds)
+def versus(name, ours, pasted, rounds=7, floor=None):
+    floors = {FLOOR: lambda: floor} if floor else {}
+    return Job(name, {"": lambda: ours}, {"pasted": lambda: pasted}, floors=floors, rounds=rounds)
 
 
 def ragged_jobs(data):
     reward, obs = data["reward"], data["obs"]
     rows, obs_rows = list(reward), list(obs)
+    starts = data.offsets[:-1]
     powers = 0.99 ** np.arange(data.lengths.max())
 
     def to_go():
@@ -34,11 +36,24 @@ def ragged_jobs(data):
             target[: len(row)] = row
         return padded, np.arange(len(powers)) < data.lengths[:, None]
 
-    yield versus("Ragged.sum", reward.sum, lambda: [row.sum(dtype=float) for row in rows])
     yield versus(
-        "Ragged.mean of vectors", obs.mean, lambda: [row.mean(0, dtype=float) for row in obs_rows]
+        "Ragged.sum",
+        reward.sum,
+        lambda: [row.sum(dtype=float) for row in rows],
+        floor=partial(np.add.reduceat, reward.values, starts),
     )
-    yield versus("Ragged.max", reward.max, lambda: [row.max() for row in rows])
+    yield versus(
+        "Ragged.mean of vectors",
+        obs.mean,
+        lambda: [row.mean(0, dtype=float) for row in obs_rows],
+        floor=lambda: np.add.reduceat(obs.values, starts) / data.lengths[:, None],
+    )
+    yield versus(
+        "Ragged.max",
+        reward.max,
+        lambda: [row.max() for row in rows],
+        floor=partial(np.maximum.reduceat, reward.values, starts),
+    )
     yield versus(
         "Ragged.discounted_sum",
         partial(reward.discounted_sum, 0.99),
@@ -126,28 +141,41 @@ def view_jobs(data):
         chosen = rng.choice(len(data), 256, p=chances)
         return gather(data.offsets[chosen] + rng.integers(data.lengths[chosen]))
 
+    transitions = peers.floor_transitions(STANDARD, 256)
     chances = np.arange(len(data)) / np.arange(len(data)).sum()
     sampler = ep.Sampler(data, ep.Transitions(), seed=0)
     mix = ep.Mix([sampler, ep.Sampler(workload.shared_buffer(STANDARD, None), ep.Transitions())])
     yield versus(
         "an epoch of transitions, 256", lambda: sum(1 for _ in sampler.epoch(256)), epoch, 3
     )
-    yield versus("goals, 256", sampling([ep.Transitions(), ep.Goals()], 256), goals)
-    yield versus("Mix, 256", partial(mix.sample, 256), mixed)
-    yield versus("episode weights, 256", sampling(ep.Transitions(), 256, by=chances), weighted)
+    yield versus(
+        "goals, 256", sampling([ep.Transitions(), ep.Goals()], 256), goals, floor=transitions
+    )
+    yield versus("Mix, 256", partial(mix.sample, 256), mixed, floor=transitions)
+    yield versus(
+        "episode weights, 256",
+        sampling(ep.Transitions(), 256, by=chances),
+        weighted,
+        floor=transitions,
+    )
     yield versus(
         "stacked transitions, 20 x 256",
         partial(sampler.sample, (20, 256)),
         lambda: gather(rng.integers(0, data.num_steps, (20, 256))),
+        floor=peers.floor_transitions(STANDARD, 20 * 256),
     )
     yield versus("whole episodes, 32", sampling(ep.WholeEpisodes(), 32), whole)
     yield versus(
-        "padded windows, 64 x 20", sampling(ep.Windows(20, pad="zero"), 64), padded_windows
+        "padded windows, 64 x 20",
+        sampling(ep.Windows(20, pad="zero"), 64),
+        padded_windows,
+        floor=peers.floor_windows(STANDARD, 64, 20),
     )
     yield versus(
         "windows across episodes, 16 x 64",
         sampling(ep.Windows(64, cross_episodes=True), 16),
-        peers.numpy_windows(STANDARD, 16, 64),
+        peers.pasted_windows(STANDARD, 16, 64),
+        floor=peers.floor_windows(STANDARD, 16, 64),
     )
 
 

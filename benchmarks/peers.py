@@ -1,26 +1,37 @@
-"""The peers' buffers, filled with a workload, each set up in the fastest way that we know."""
+"""The peers' buffers, filled with a workload, each at its best settings, and the floors."""
 
 import functools
-import itertools
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks import workload
-from episodic.primitives import nest
+from benchmarks.streams import GAMMA
+
+
+def joined(fields):
+    """The fields, with each part of a dict observation under a name such as `obs_part0`."""
+    columns = {}
+    for name, field in fields.items():
+        if isinstance(field, dict):
+            columns |= {f"{name}_{part}": values for part, values in field.items()}
+        else:
+            columns[name] = field
+    return columns
 
 
 def flat_steps(load):
     """With one `done`, and nested observations under joined names."""
     steps = dict(workload.steps(load))
     steps["done"] = steps.pop("terminated") | steps.pop("truncated")
-    return {"_".join(path): leaf for path, leaf in nest.flatten(steps).items()}
+    return joined(steps)
 
 
 def without_next(columns):
     return {name: column for name, column in columns.items() if not name.startswith("next_")}
 
 
-def numpy_windows(load, batch, length):
+def pasted_windows(load, batch, length):
     """Plain indexing, which is blind to episodes."""
     columns, rng, steps = (
         without_next(flat_steps(load)),
@@ -35,7 +46,7 @@ def numpy_windows(load, batch, length):
     return sample
 
 
-def numpy_transitions(load, batch):
+def pasted_transitions(load, batch):
     columns, rng = flat_steps(load), np.random.default_rng(0)
 
     def sample():
@@ -45,49 +56,91 @@ def numpy_transitions(load, batch):
     return sample
 
 
-def bare_gather(load, batch, length=1, next_obs=True):
-    """The same bytes from rows that were drawn beforehand: no drawing, no episodes, no checks."""
-    columns = without_next(flat_steps(load))
+def pasted_n_step(load, batch, n_step):
+    columns, rng = flat_steps(load), np.random.default_rng(0)
+
+    def sample():
+        first = last = rng.integers(0, load.steps - n_step, batch)
+        reward, goes_on = columns["reward"][first], ~columns["done"][first]
+        for step in range(1, n_step):
+            last = last + goes_on
+            reward += GAMMA**step * columns["reward"][last] * goes_on
+            goes_on = ~columns["done"][last]
+        obs, action = columns["obs"][first], columns["action"][first]
+        return obs, action, reward, columns["next_obs"][last], GAMMA**n_step * goes_on
+
+    return sample
+
+
+def draw(rng, count, batch):
+    """Rows below `count`. For small batches this is quicker than `rng.integers`."""
+    return (rng.random(batch) * count).astype(np.intp)
+
+
+def runs(column, length):
+    """A view `[N - length + 1, length, ...]` of every run of rows, so that each is one copy."""
+    return np.moveaxis(sliding_window_view(column, length, 0), -1, 1)
+
+
+def floor_windows(load, batch, length):
+    views = [runs(column, length) for column in without_next(flat_steps(load)).values()]
+    rng = np.random.default_rng(0)
+
+    def sample():
+        rows = draw(rng, len(views[0]), batch)
+        return [view[rows] for view in views]
+
+    return sample
+
+
+def floor_transitions(load, batch):
+    columns, rng = without_next(flat_steps(load)), np.random.default_rng(0)
     wanted = list(columns.values())
-    if next_obs:
-        wanted += [column[1:] for name, column in columns.items() if name.startswith("obs")]
-    count = load.steps - length
-    if length > 1:  # overlapping items, so that each window is one copy
-        wanted = [
-            np.ndarray(count, f"V{c.strides[0] * length}", c, 0, c.strides[:1]) for c in wanted
-        ]
-    draws = np.random.default_rng(0).integers(0, count, (max(8, 2**20 // batch // length), batch))
-    upcoming = itertools.cycle(list(draws[:20000]))
+    wanted += [column[1:] for name, column in columns.items() if name.startswith("obs")]
 
-    def gather():
-        rows = next(upcoming)
-        return [column[rows] if column.ndim == 1 else column.take(rows, 0) for column in wanted]
+    def sample():
+        rows = draw(rng, load.steps - 1, batch)
+        return [column.take(rows, 0) for column in wanted]
 
-    return gather
+    return sample
+
+
+def filled_cpprb(kind, capacity, columns, n_step=1, **options):
+    """Where an option looks along an episode, the episodes are added one at a time."""
+    layout = {name: {"shape": c.shape[1:] or 1, "dtype": c.dtype} for name, c in columns.items()}
+    if n_step > 1:
+        options["Nstep"] = {"size": n_step, "gamma": GAMMA, "rew": "reward", "next": "next_obs"}
+        layout["done"]["dtype"] = np.float32
+    if "next_of" in options:
+        del layout["next_obs"]
+    buffer = kind(capacity, layout, **options)
+    by_episode = n_step > 1 or "next_of" in options
+    ends = np.flatnonzero(columns["done"][:-1]) + 1 if by_episode else []
+    for start, stop in zip([0, *ends], [*ends, None]):
+        buffer.add(**{name: column[start:stop] for name, column in columns.items()})
+        buffer.on_episode_end()
+    return buffer
 
 
 def cpprb_buffer(load, kind="ReplayBuffer", **options):
     import cpprb
 
-    columns = flat_steps(load)
-    layout = {name: {"shape": c.shape[1:] or 1, "dtype": c.dtype} for name, c in columns.items()}
-    buffer = getattr(cpprb, kind)(load.steps * load.room, layout, **options)
-    buffer.add(**columns)
-    return buffer
+    return filled_cpprb(getattr(cpprb, kind), load.steps * load.room, flat_steps(load), **options)
 
 
-shared_cpprb = functools.cache(cpprb_buffer)
+shared_cpprb = workload.cached(cpprb_buffer)
 
 
-def cpprb_transitions(load, batch):
-    return functools.partial(shared_cpprb(load).sample, batch)
+def cpprb_transitions(load, batch, n_step=1):
+    """Its n-step sums are made as steps are added, so they cost a batch nothing."""
+    return functools.partial(shared_cpprb(load, n_step=n_step).sample, batch)
 
 
 def cpprb_frames(load, batch, stack):
     import cpprb
 
     columns = without_next(flat_steps(load))
-    frames = np.lib.stride_tricks.sliding_window_view(columns.pop("obs"), stack, 0)
+    frames = sliding_window_view(columns.pop("obs"), stack, 0)
     layout = {name: {"shape": c.shape[1:] or 1, "dtype": c.dtype} for name, c in columns.items()}
     layout["obs"] = {"shape": frames.shape[1:], "dtype": frames.dtype}
     buffer = cpprb.ReplayBuffer(len(frames) - 1, layout, next_of="obs")
@@ -98,6 +151,24 @@ def cpprb_frames(load, batch, stack):
     return functools.partial(buffer.sample, batch)
 
 
+def filled_tianshou(kind, batch, **options):
+    import tianshou.data
+
+    buffer = getattr(tianshou.data, kind)(len(batch), **options)
+    buffer.set_batch(batch)
+    buffer._size = len(batch)  # as its own `from_data` does
+    return buffer
+
+
+def tianshou_n_step(buffer, rows, n_step):
+    """The reward, next observation and discount, by following `next` as its algorithms do."""
+    reward = buffer.rew[rows]
+    for step in range(1, n_step):
+        previous, rows = rows, buffer.next(rows)
+        reward += GAMMA**step * buffer.rew[rows] * (rows != previous)
+    return reward, buffer.obs_next[rows], GAMMA**n_step * ~buffer.terminated[rows]
+
+
 def tianshou_buffer(load, kind="ReplayBuffer", **options):
     import tianshou.data
 
@@ -105,10 +176,7 @@ def tianshou_buffer(load, kind="ReplayBuffer", **options):
     names = {"action": "act", "reward": "rew", "next_obs": "obs_next"}
     batch = tianshou.data.Batch({names.get(name, name): field for name, field in steps.items()})
     batch.done = batch.terminated | batch.truncated
-    buffer = getattr(tianshou.data, kind)(load.steps, **options)
-    buffer.set_batch(batch)
-    buffer._size = load.steps  # as its own `from_data` does
-    return buffer
+    return filled_tianshou(kind, batch, **options)
 
 
 def tianshou_transitions(load, batch):
@@ -129,16 +197,24 @@ def sb3_buffer(load, num_envs=1, kind="ReplayBuffer", fill=True, **options):
         arrays = {"obs": buffer.observations, "next_obs": buffer.next_observations}
         arrays |= {"action": buffer.actions, "reward": buffer.rewards}
         arrays |= {"done": buffer.dones, "truncated": buffer.timeouts}
-        columns = nest.flatten(steps)
-        for path, array in nest.flatten(arrays).items():
+        columns = joined(steps)
+        for path, array in joined(arrays).items():
             array[...] = columns[path][: array.shape[0] * num_envs].reshape(array.shape)
         buffer.full = True
     return buffer
 
 
-def sb3_transitions(load, batch, n_step=1):
+def giving_arrays(buffer):
+    """Spares a Stable-Baselines3 buffer its conversion to tensors, as our batches are arrays."""
+    buffer.to_torch = lambda array: array
+
+
+def sb3_transitions(load, batch, n_step=1, tensors=False):
     options = {"kind": "NStepReplayBuffer", "n_steps": n_step} if n_step > 1 else {}
-    return functools.partial(sb3_buffer(load, **options).sample, batch)
+    buffer = sb3_buffer(load, **options)
+    if not tensors:
+        giving_arrays(buffer)
+    return functools.partial(buffer.sample, batch)
 
 
 def flashbax_sampler(load, batch, length=None):
@@ -186,7 +262,3 @@ def torchrl_windows(load, batch, length):
     buffer = ReplayBuffer(storage=LazyTensorStorage(load.steps), sampler=sampler)
     buffer.extend(TensorDict(columns, [load.steps]))
     return functools.partial(buffer.sample, batch * length)
-
-
-def forget():
-    shared_cpprb.cache_clear()

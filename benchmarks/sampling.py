@@ -1,14 +1,14 @@
 """Drawing batches. Our three figures are for Episodes, and for Buffers of 1 and 64 environments."""
 
-import functools
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import episodic as ep
 from benchmarks import peers, workload
-from benchmarks.harness import Call, Job
+from benchmarks.harness import FLOOR, Call, Job
 from benchmarks.workload import FRAMES, STANDARD
 
 SOURCES = {"Episodes": 0, "Buffer of 1": None, "Buffer of 64": 64}
@@ -37,29 +37,35 @@ def named(name, adding):
     return f"{name}, after an add" if adding else name
 
 
+def floor_target(rows, target):
+    """Memory sets the limit for large batches, so 0.9 of the floor meets a target above 1."""
+    return 0.9 if rows >= 4096 and target > 1 else None
+
+
 def windows(batch, length, target=1, load=STANDARD, adding=False, note="", **options):
     rivals = {
-        "NumPy": partial(peers.numpy_windows, load, batch, length),
+        "pasted": partial(peers.pasted_windows, load, batch, length),
         "Flashbax": partial(peers.flashbax_sampler, load, batch, length),
     }
-    if load == STANDARD and not adding:
+    if load == STANDARD:
         rivals["TorchRL"] = partial(peers.torchrl_windows, load, batch, length)
     return Job(
         named(f"windows, {batch:,} x {length}{note}", adding),
         ours(sampling(ep.Windows(length), batch), load, adding, **options),
         rivals,
         target,
-        {"gather": partial(peers.bare_gather, load, batch, length, next_obs=False)},
+        {FLOOR: partial(peers.floor_windows, load, batch, length)},
+        floor_target=floor_target(batch * length, target),
     )
 
 
 def transitions(batch, target=1, load=STANDARD, adding=False, note="", **options):
     rivals = {
         "cpprb": partial(peers.cpprb_transitions, load, batch),
-        "NumPy": partial(peers.numpy_transitions, load, batch),
+        "pasted": partial(peers.pasted_transitions, load, batch),
         "Flashbax": partial(peers.flashbax_sampler, load, batch),
     }
-    if load == STANDARD and not adding:
+    if load == STANDARD:
         rivals["Tianshou"] = partial(peers.tianshou_transitions, load, batch)
         rivals["SB3"] = partial(peers.sb3_transitions, load, batch)
     return Job(
@@ -67,32 +73,51 @@ def transitions(batch, target=1, load=STANDARD, adding=False, note="", **options
         ours(sampling(ep.Transitions(), batch), load, adding, **options),
         rivals,
         target,
-        {"gather": partial(peers.bare_gather, load, batch)},
+        {FLOOR: partial(peers.floor_transitions, load, batch)},
+        floor_target=floor_target(batch, target),
     )
 
 
 def n_step(adding):
-    call = sampling(ep.Transitions(3, gamma=0.99), 256)
-    rivals = {"SB3": partial(peers.sb3_transitions, STANDARD, 256, n_step=3)}
-    return Job(named("3-step transitions, 256", adding), ours(call, adding=adding), rivals, 4)
+    return Job(
+        named("3-step transitions, 256", adding),
+        ours(sampling(ep.Transitions(3, gamma=0.99), 256), adding=adding),
+        {
+            "cpprb": partial(peers.cpprb_transitions, STANDARD, 256, n_step=3),
+            "pasted": partial(peers.pasted_n_step, STANDARD, 256, n_step=3),
+            "SB3": partial(peers.sb3_transitions, STANDARD, 256, n_step=3),
+        },
+        1.75,
+        {FLOOR: partial(peers.floor_transitions, STANDARD, 256)},
+        target_peer="cpprb",
+    )
 
 
 def frames(adding):
-    def bare_copy():
-        obs = workload.steps(FRAMES)["obs"]
-        starts = np.random.default_rng(0).integers(0, len(obs) - 5, (2000, 1, 32, 1))
-        upcoming = itertools.cycle(list(starts + np.arange(2)[:, None, None] + np.arange(4)))
-        return lambda: obs.take(next(upcoming), 0)
+    def stacks(gather):
+        columns, rng = peers.without_next(peers.flat_steps(FRAMES)), np.random.default_rng(0)
+        obs, onward = columns.pop("obs"), np.arange(2)[:, None, None] + np.arange(4)
+
+        def sample():
+            rows = peers.draw(rng, len(obs) - 5, 32)
+            return gather(obs, rows[:, None] + onward), [c[rows] for c in columns.values()]
+
+        return sample
 
     return Job(
         named("84 x 84 frames, stack of 4, batch 32", adding),
         ours(sampling(ep.Transitions(stack=4), 32), FRAMES, adding),
-        {"bare copy": bare_copy, "cpprb": partial(peers.cpprb_frames, FRAMES, 32, 4)},
-        1 / 1.2,
+        {
+            "pasted": partial(stacks, lambda obs, rows: obs[rows]),
+            "cpprb": partial(peers.cpprb_frames, FRAMES, 32, 4),
+        },
+        2,
+        {FLOOR: partial(stacks, lambda obs, rows: obs.take(rows, 0))},
+        floor_target=0.9,
     )
 
 
-@functools.cache
+@workload.cached
 def priorities(kind):
     rng = np.random.default_rng(2)
     size = STANDARD.steps
@@ -132,22 +157,25 @@ def prioritized(batch, kind, target=1, adding=False):
         return lambda: buffer.update_weight(buffer.sample(batch)[1], next(upcoming))
 
     name = named(f"prioritized sample + update, {batch:,}, {kind}", adding)
-    return Job(name, ours(episodic, adding=adding), {"Tianshou": tianshou, "cpprb": cpprb}, target)
+    rivals = {"Tianshou": tianshou, "cpprb": cpprb}
+    floors = {FLOOR: partial(peers.floor_transitions, STANDARD, batch)}
+    return Job(name, ours(episodic, adding=adding), rivals, target, floors)
 
 
 def jobs():
     for adding in (False, True):
-        yield windows(256, 32, 3, adding=adding)
+        for job in (
+            windows(256, 32, 3, adding=adding),
+            transitions(256, 3, adding=adding),
+            n_step(adding),
+            prioritized(256, "lognormal", 3, adding),
+        ):
+            yield replace(job, on_page=not adding)
         yield windows(16, 64, 2, adding=adding)
-        yield transitions(256, 3, adding=adding)
         yield transitions(32, 2, adding=adding)
         yield transitions(4096, 2, adding=adding)
-        yield n_step(adding)
         yield frames(adding)
+        yield prioritized(32, "lognormal", 2, adding)
     yield prioritized(256, "exponential", 3)
-    yield prioritized(256, "lognormal", 2)
-    yield prioritized(256, "outlier")
-    yield prioritized(32, "lognormal")
-    yield prioritized(4096, "lognormal")
-    for batch in (256, 32):
-        yield prioritized(batch, "lognormal", adding=True)
+    yield prioritized(256, "outlier", 3)
+    yield prioritized(4096, "lognormal", 2)

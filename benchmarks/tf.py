@@ -54,26 +54,32 @@ def their_loader(path):
 
 
 def jobs():
-    for count, target in ((1, 1), (64, 8), (4096, 1)):
+    for count in (1, 64, 4096):
         yield Job(
             f"episode statistics, {environments(count)}",
             {"": partial(metrics.our_statistics, count)},
-            {"TF-Agents": partial(their_statistics, count)},
-            target,
+            {
+                "TF-Agents": partial(their_statistics, count),
+                "pasted": partial(metrics.pasted_statistics, count),
+            },
         )
-    for count, target in ((1, 1), (1024, 20), (4096, 1)):
+    for count in (1, 1024, 4096):
         yield Job(
             f"linear bandit step, {environments(count)}",
             {"": partial(metrics.our_bandit, count)},
-            {"TF-Agents": partial(their_bandit, count)},
-            target,
+            {
+                "TF-Agents": partial(their_bandit, count),
+                "pasted": partial(metrics.pasted_bandit, count),
+            },
         )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "d4rl.hdf5")
         yield Job(
             "load a gzip D4RL file",
-            {"": lambda: partial(ep.load, path)},
-            {"TensorFlow Datasets": partial(their_loader, path)},
-            2,
+            {"": lambda: partial(ep.load, files.write_d4rl(path))},
+            {
+                "TensorFlow Datasets": partial(their_loader, path),
+                "h5py": lambda: partial(files.h5py_alone, files.write_d4rl(path)),
+            },
             rounds=5,
         )

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 import episodic as ep
-from benchmarks import peers, sampling, workload
+from benchmarks import sampling, workload
 from benchmarks.harness import Job, SelfTimed
 from benchmarks.workload import Workload
 
@@ -26,13 +26,13 @@ LOADS = {
 FRESH_PROCESS = """
 import sys, time
 from benchmarks import sampling
-from benchmarks.harness import seconds_per_call, Call
+from benchmarks.harness import Call, Timing
 job = eval(sys.argv[1])
-print(seconds_per_call(Call(getattr(job, sys.argv[2])[sys.argv[3]]()), 2000))
+print(Timing().seconds_per_call(Call(getattr(job, sys.argv[2])[sys.argv[3]]()), 2000))
 """
 
 
-def in_fresh_process(name, expression, peer, target=1):
+def in_fresh_process(name, expression, peer):
     """The first 2,000 calls of a new process, where the allocator has no history."""
 
     def timed(group, label):
@@ -44,7 +44,6 @@ def in_fresh_process(name, expression, peer, target=1):
         f"{name}, fresh process",
         ours,
         {peer: lambda: SelfTimed(partial(timed, "peers", peer))},
-        target,
         rounds=3,
     )
 
@@ -69,7 +68,6 @@ def jobs():
     yield sampling.windows(64, 16, load=roomy, note=" (Buffer of 4,096)", sources={"": 4096})
     for name, load in LOADS.items():
         workload.forget()
-        peers.forget()
         options = {
             "load": load,
             "note": f", {name}",
@@ -79,11 +77,10 @@ def jobs():
         if load.longest > 16:
             yield sampling.windows(4 if name == "100 KB" else 64, 16, **options)
     workload.forget()
-    peers.forget()
 
-    yield in_fresh_process("windows, 256 x 32", "sampling.windows(256, 32)", "NumPy")
-    yield in_fresh_process("transitions, 4,096", "sampling.transitions(4096)", "NumPy")
-    yield in_fresh_process("frames, batch 32", "sampling.frames(False)", "bare copy", 1 / 1.2)
+    yield in_fresh_process("windows, 256 x 32", "sampling.windows(256, 32)", "pasted")
+    yield in_fresh_process("transitions, 4,096", "sampling.transitions(4096)", "pasted")
+    yield in_fresh_process("frames, batch 32", "sampling.frames(False)", "pasted")
 
     steps = [Workload(size, (1,)) for size in (10**4, 10**7)]
     counts = [Workload(5 * size, (1,), shortest=4, longest=6) for size in (10**2, 10**6)]

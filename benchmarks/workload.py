@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 import episodic as ep
-from episodic.primitives import nest
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,27 @@ STANDARD = Workload()
 FRAMES = Workload(100_000, (84, 84), "uint8")
 
 
+CACHES = []
+
+
+def cached(function):
+    """Keeps the function's results until `forget`."""
+    CACHES.append(functools.cache(function))
+    return CACHES[-1]
+
+
+def forget():
+    for function in CACHES:
+        function.cache_clear()
+
+
+def map_parts(function, obs):
+    """Applies the function to an observation, or to each part of a dict of them."""
+    if isinstance(obs, dict):
+        return {name: function(part) for name, part in obs.items()}
+    return function(obs)
+
+
 def observations(load, count, rng):
     def one():
         if load.obs_dtype == "uint8":
@@ -34,7 +54,7 @@ def observations(load, count, rng):
     return {f"part{number}": one() for number in range(load.obs_parts)} or one()
 
 
-@functools.cache
+@cached
 def steps(load):
     """Flat steps with `next_obs`, as D4RL has them. Episodes terminate and time out in turn."""
     rng = np.random.default_rng(0)
@@ -51,7 +71,7 @@ def steps(load):
 
     return {
         "obs": obs,
-        "next_obs": nest.map_leaves(following, obs),
+        "next_obs": map_parts(following, obs),
         "action": rng.standard_normal((load.steps, 6), np.float32),
         "reward": rng.standard_normal(load.steps, np.float32),
         "terminated": terminated,
@@ -59,25 +79,26 @@ def steps(load):
     }
 
 
-@functools.cache
+@cached
 def episodes(load):
     return ep.Episodes.from_steps(steps(load))
 
 
-@functools.cache
+@cached
 def env_outputs(load, num_envs):
     """A cycle of `(action, next_obs, reward, terminated, truncated)` for an environment, with
     Python scalars, or for `num_envs` of them. No end directly follows another."""
     rng, width = np.random.default_rng(1), num_envs or 1
     count = max(64, min(4096, 2**22 // (width * int(np.prod(load.obs_shape)))))
     ended = rng.random((count, width)) < 2 / (load.shortest + load.longest)
+    ended[count // 2, 0] |= not ended.any()
     ended &= ~np.roll(ended, 1, 0)
     rows = []
     for ends in ended:
         obs, action = observations(load, width, rng), rng.standard_normal((width, 6), np.float32)
         row = (action, obs, rng.standard_normal(width, np.float32), ends, np.zeros(width, bool))
         if num_envs is None:
-            obs = nest.map_leaves(lambda leaf: leaf[0], obs)
+            obs = map_parts(lambda leaf: leaf[0], obs)
             row = (action[0], obs, float(row[2][0]), bool(ends[0]), False)
         rows.append(row)
     return rows
@@ -111,10 +132,4 @@ def filled_buffer(load, num_envs):
     return buffer
 
 
-shared_buffer = functools.cache(filled_buffer)
-
-
-def forget():
-    """Frees the cached data."""
-    for cached in (steps, episodes, env_outputs, shared_buffer):
-        cached.cache_clear()
+shared_buffer = cached(filled_buffer)
