@@ -16,6 +16,7 @@ from episodic.sampling.views.windows import Windows
 from episodic.sources.buffer import Buffer
 from episodic.sources.episodes import Episodes
 from episodic.sources.schema import Spec
+from episodic.storage.frames.settings import Frames
 
 if TYPE_CHECKING:
     from episodic import bandits, metrics
@@ -29,6 +30,7 @@ __all__ = [
     "EpisodeStats",
     "Episodes",
     "FormatError",
+    "Frames",
     "Goals",
     "Mix",
     "Prioritized",

@@ -1,0 +1,125 @@
+"""The store of frames that were encoded one by one: blobs, and their codec."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.pieces import Pieces
+from episodic.primitives.state import State
+from episodic.storage.frames import threads
+from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
+from episodic.storage.frames.codecs import Codec, Decode, Raw, codec_from
+from episodic.storage.frames.errors import FrameError
+from episodic.storage.frames.joining import equal_runs
+from episodic.storage.frames.store import FrameStore, distinct_keys
+
+_WORTH_THREADS = 1 << 18  # decoded bytes of a read
+_LARGEST_TASK = 1 << 24  # decoded bytes, which bounds the blobs that are in memory at once
+
+
+class BlobStore(FrameStore):
+    """Frame k is blob k, decoded by `codec`.
+
+    >>> blobs = ArrayBlobs(np.arange(4, dtype=np.uint8), [0, 2, 4])
+    >>> BlobStore(blobs, Raw(), (2,), np.uint8).read(np.array([2, 0])).tolist()
+    [[2, 3], [0, 0]]
+    """
+
+    def __init__(self, blobs: Blobs, codec: Codec, shape: Iterable[int], dtype: Any) -> None:
+        super().__init__(shape, dtype, blobs.count)
+        self.blobs, self.codec = blobs, codec
+
+    def read_distinct(self, keys: Index, out: Array, rows: Index) -> None:
+        total = len(keys) * self.frame_bytes
+        threads_pay = total >= _WORTH_THREADS and self.frame_bytes >= self.codec.threads_pay_from
+        num_tasks = max(1 + total // _LARGEST_TASK, 4 * threads.num_threads() if threads_pay else 1)
+        step = -(-len(keys) // num_tasks)
+        tasks = [
+            functools.partial(self._decode, keys[at : at + step], out, rows[at : at + step])
+            for at in range(0, len(keys), step)
+        ]
+        if threads_pay:
+            threads.run_all(tasks)
+            return
+        for task in tasks:
+            task()
+
+    def _decode(self, keys: Index, out: Array, rows: Index) -> None:
+        frames = list(zip(keys.tolist(), self.blobs.read(keys), rows.tolist()))
+        alone = self.codec.decoder(None)
+        groups = [(0, slice(0, len(keys)))]
+        if self.codec.uses_bases:
+            groups = list(equal_runs(self.blobs.bases(keys)))
+        base_keys = [base for base, _ in groups if base]
+        base_blobs = iter(self.blobs.read(np.array(base_keys)) if base_keys else ())
+        base_frame = np.empty((1, *self.shape), self.dtype)
+        for base, run in groups:
+            if base:  # if it is damaged, the first frame that needs it is blamed
+                _decode_each(alone, [(frames[run.start][0], next(base_blobs), 0)], base_frame)
+            _decode_each(self.codec.decoder(base_frame) if base else alone, frames[run], out)
+
+    def read(self, keys: Index) -> Array:
+        """Small frames that are not compressed are joined in one call, repeats and all."""
+        if type(self.codec) is not Raw or self.frame_bytes >= Raw.threads_pay_from:
+            return super().read(keys)
+        if np.count_nonzero(keys) == len(keys):
+            blobs = self.blobs.read(keys)
+        else:
+            stored, zeros = iter(self.blobs.read(keys[keys != 0])), bytes(self.frame_bytes)
+            blobs = [next(stored) if key else zeros for key in keys.tolist()]
+        if set(map(len, blobs)) != {self.frame_bytes}:
+            return super().read(keys)
+        return np.ndarray((len(keys), *self.shape), self.dtype, bytearray().join(blobs))
+
+    def stored_bytes(self, keys: Index) -> int:
+        return int(self.blobs.sizes(self.with_bases(keys)).sum())
+
+    def with_bases(self, keys: Index) -> Index:
+        """The sorted, distinct `keys`, and the others that are needed to decode them."""
+        return distinct_keys([keys, self.blobs.bases(keys)]) if self.codec.uses_bases else keys
+
+    def only(self, keys: Index) -> tuple[FrameStore, Index]:
+        kept = keys if len(keys) == self.count else self.with_bases(keys)
+        if len(kept) == self.count:
+            return self, kept
+        return BlobStore(ChosenBlobs(self.blobs, kept), self.codec, self.shape, self.dtype), kept
+
+    def state(self) -> State:
+        keys = np.arange(1, self.count + 1)
+        offsets = offsets_of(self.blobs.sizes(keys))
+
+        def data() -> Iterator[Array]:
+            for blobs in self.blobs.read_in_pieces(keys):
+                yield np.frombuffer(b"".join(blobs), np.uint8)
+
+        return {
+            "codec": self.codec.tag,
+            "options": dataclasses.asdict(self.codec),
+            "shape": list(self.shape),
+            "dtype": self.dtype.str,
+            "data": Pieces((int(offsets[-1]),), np.dtype(np.uint8), data),
+            "offsets": offsets,
+            "bases": self.blobs.bases(keys) if self.codec.uses_bases else None,
+        }
+
+    def __setstate__(self, state: State) -> None:
+        blobs = ArrayBlobs(state["data"], state["offsets"], state["bases"])
+        codec = codec_from(state["codec"], state["options"])
+        BlobStore.__init__(self, blobs, codec, state["shape"], state["dtype"])
+
+
+def _decode_each(decode: Decode, frames: list[tuple[int, Blob, int]], out: Array) -> None:
+    """Decode each (key, blob, row) into that row of `out`."""
+    for key, blob, row in frames:
+        try:
+            decode(blob, out[row, ...])
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:  # codecs raise nearly every kind on damaged input
+            raise FrameError(key, str(error) or repr(error)) from error

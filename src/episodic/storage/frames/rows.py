@@ -1,0 +1,63 @@
+"""The rows of arrays as frames, so that mapped data is chosen and joined without being copied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from episodic.primitives.arrays import Array, Index, has_false, pieces
+from episodic.primitives.pieces import Pieces
+from episodic.primitives.state import State
+from episodic.storage.frames.errors import FrameError
+from episodic.storage.frames.joining import JoinedKeys
+from episodic.storage.frames.store import FrameStore
+
+
+class RowStore(FrameStore):
+    """The rows of contiguous arrays, or of FrameColumns, one after another, in a dtype that holds
+    them all.
+
+    >>> RowStore([np.array([5, 6]), np.array([7])]).read(np.array([3, 0, 1]))
+    array([7, 0, 5])
+    """
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self.arrays = list(arrays)
+        self._joined = JoinedKeys([len(array) for array in arrays])
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        super().__init__(arrays[0].shape[1:], dtype, self._joined.count)
+
+    def read(self, keys: Index) -> Array:
+        """Where most rows are of the first array, as they are when it is the only one but for its
+        final observations, one gather reads them, and the others are then put right."""
+        first = self.arrays[0]
+        mostly_first = isinstance(first, np.ndarray) and 2 * len(first) > self.count
+        if not mostly_first or first.dtype != self.dtype:
+            return super().read(keys)
+        out: Array = first.take(keys - 1, 0, mode="clip")
+        in_first = (keys > 0) & (keys <= len(first))
+        if has_false(in_first):
+            out[~in_first] = super().read(keys[~in_first])
+        return out
+
+    def read_distinct(self, keys: Index, out: Array, rows: Index) -> None:
+        for part, run, own_keys in self._joined.by_part(keys):
+            try:
+                out[rows[run]] = self.arrays[part].take(own_keys - 1, 0)
+            except FrameError as error:
+                column_keys = self.arrays[part].keys[own_keys - 1].reshape(len(own_keys), -1)
+                damaged = (column_keys == error.key).any(1)
+                raise FrameError(keys[run][damaged.argmax()], error.cause) from error.__cause__
+
+    def state(self) -> State:
+        return {"rows": Pieces((self.count, *self.shape), self.dtype, self._pieces)}
+
+    def _pieces(self) -> Iterator[Array]:
+        for array in self.arrays:
+            for rows in pieces(array, 1 << 24):
+                yield np.ascontiguousarray(array[rows], self.dtype)
+
+    def __setstate__(self, state: State) -> None:
+        RowStore.__init__(self, [state["rows"]])
