@@ -156,8 +156,7 @@ def test_a_deep_tree_is_exact_however_it_draws(spread):
 
 def test_a_tree_is_exact_when_its_probes_mislead():
     tree = SumTree(100_000)
-    tree.leaves[tree._probes[::2]], tree.leaves[tree._probes[1::2]] = 1, 2
-    tree.touch()
+    tree.set(tree._probes, np.arange(256) % 2 + 1)
     assert_frequencies(tree.draw(np.random.default_rng(0), 30_000, 2)[1], {1: 1 / 3, 2: 2 / 3})
 
 

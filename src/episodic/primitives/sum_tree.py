@@ -14,7 +14,9 @@ LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digi
 _FAN = 16
 _TOP = 4096  # a level this small has no parents
 _MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
-_PROBES = np.arange(256) * 0.6180339887 % 1  # spread evenly, and in step with no lane's length
+# 256 fixed leaves that estimate the mean weight. Golden-ratio spacing keeps them from sharing an
+# offset in each lane.
+_PROBES = np.arange(256) * 0.6180339887 % 1
 _NONE = np.zeros(0, INT)
 _BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
 _FAN_BITS = constant(_FAN.bit_length() - 1)
@@ -26,12 +28,11 @@ _UPPER = _LOWER.T.copy()
 class SumTree:
     """Each node holds the sum of its 16 children, always added up afresh, so nothing drifts.
 
-    Write to `leaves`, and tell `touch` which; the sums follow when they are next needed. A draw
-    depends only on the leaves and its arguments.
+    The sums follow the leaves when they are next needed, so an interrupt leaves nothing wrong. A
+    draw depends only on the leaves and its arguments.
 
     >>> tree = SumTree(1000)
-    >>> tree.leaves[7] = 2.0
-    >>> tree.touch(np.array([7]))
+    >>> tree.set(np.array([7]), np.array([2.0]))
     >>> tree.total(), tree.draw(np.random.default_rng(0), 3, ceiling=2.0)[0]
     (2.0, array([7, 7, 7]))
     """
@@ -49,17 +50,21 @@ class SumTree:
         self._probe_shares = np.full(len(_PROBES), size / len(self.leaves) / len(_PROBES), WEIGHT)
         self._top_ones = _aligned_zeros(top)
         self._top_ones += 1
-        self._touched: list[Index] = []
-        self._backlog = 0
+        self._changed: list[Index] = []  # the leaves that were set since the sums were right
+        self._backlog = 0  # about how many those are
+        self._most_backlog = len(self.leaves) // _FAN  # from which all sums are added up instead
         self._total = 0.0
 
-    def touch(self, indices: Index | None = None) -> None:
-        """These leaves have changed, or by default any."""
-        self._backlog += len(self.leaves) if indices is None else len(indices) + 16
-        if indices is None or self._backlog * _FAN >= len(self.leaves):
-            self._touched.clear()
-        else:
-            self._touched.append(indices)
+    def set(self, indices: Index, weights: Array) -> None:
+        """Change leaves. The tree keeps `indices`, so they must not be changed afterwards."""
+        self._backlog += len(indices) + 16  # an array costs about as much as 16 indices
+        if self._backlog < self._most_backlog:
+            self._changed.append(indices)
+        self.leaves[indices] = weights
+
+    def clear(self) -> None:
+        self._backlog += len(self.leaves)
+        self.leaves[:] = 0
 
     def total(self) -> float:
         if self._backlog:
@@ -67,8 +72,9 @@ class SumTree:
         return self._total
 
     def _add_up(self) -> None:
-        touched = self._touched
-        nodes = np.concatenate(touched) if len(touched) > 1 else touched[0] if touched else None
+        changed, nodes = self._changed, None
+        if changed and self._backlog < self._most_backlog:
+            nodes = np.concatenate(changed) if len(changed) > 1 else changed[0]
         for families, parents in self._upward:
             if nodes is None or len(nodes) >= len(parents):
                 for at in range(0, len(parents), _TOP):
@@ -77,7 +83,8 @@ class SumTree:
                 nodes = nodes >> _FAN_BITS
                 parents[nodes] = _sums_of(families.take(nodes, 0))
         self._total = float(self._top.dot(self._top_ones))
-        self._touched, self._backlog = [], 0
+        self._backlog = 0
+        self._changed = []
 
     def draw(self, rng: np.random.Generator, size: int, ceiling: float) -> tuple[Index, Array]:
         """Leaves in proportion to their weights, and those weights; none if all are zero.

@@ -74,7 +74,7 @@ class Eligibility:
         further = self.ahead or self.finished_only or self.whole or self.crosses
         return not further and self.stride == 1 and (self.padded or not self.behind)
 
-    def refusals(self, store: Store, rows: Index) -> Array | None:
+    def eligible_mask(self, store: Store, rows: Index) -> Array | None:
         """None if every row is an eligible anchor, else the mask of those that are."""
         row_marks = store.marks[rows]
         if self.by_marks and not (self.behind and self._near_eviction(store, rows)):

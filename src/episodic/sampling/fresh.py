@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index
+from episodic.primitives.journal import Write, setting
 
 Lookup = Callable[[Index], "tuple[Index, Array]"]  # ids to their rows, and which can be served
 
@@ -25,28 +25,29 @@ def first_servable(ids: Index, size: int, lookup: Lookup) -> tuple[Index, Index]
 
 
 class FreshQueue:
-    def __init__(self, capacity: int) -> None:
-        self.runs: deque[Index] = deque()
-        self._capacity, self._pushed = capacity, 0
+    """Its methods change nothing. They return the writes that would, for the caller to commit."""
 
-    def push(self, ids: Index, lookup: Lookup) -> None:
-        if len(ids):
-            self.runs.append(ids)
-            self._pushed += len(ids) + 16  # an array costs about as much as 16 ids
-        if self._pushed > self._capacity and self.runs:  # drop the evicted, if nobody is sampling
-            waiting = self.ids()
-            self.runs, self._pushed = deque([waiting[lookup(waiting)[1]]]), 0
+    def __init__(self, num_rows: int, lookup: Lookup) -> None:
+        self.joined = np.zeros(num_rows, bool)  # by row: whether its step has entered the queue
+        self._lookup = lookup
+        self._queue: tuple[Index, int, int] = (np.zeros(0, INT), 0, 0)  # ids, first, stop
 
-    def take(self, size: int, lookup: Lookup) -> Index:
-        """Remove up to `size` that can still be served, and return their rows."""
-        parts = [np.zeros(0, INT)]
-        while self.runs and size:
-            rows, rest = first_servable(self.runs.popleft(), size, lookup)
-            if len(rest):
-                self.runs.appendleft(rest)
-            parts.append(rows)
-            size -= len(rows)
-        return np.concatenate(parts)
+    def waiting(self) -> Index:
+        """A view of the ids in the queue. Some may have been evicted since."""
+        ids, first, stop = self._queue
+        return ids[first:stop]
 
-    def ids(self) -> Index:
-        return np.concatenate([np.zeros(0, INT), *self.runs])
+    def pushing(self, new_ids: Index) -> Write:
+        ids, first, stop = self._queue
+        if stop + len(new_ids) > len(ids):  # make room, and drop the ids that were evicted
+            kept = self.waiting()[self._lookup(self.waiting())[1]]
+            first, stop = 0, len(kept)
+            ids = np.concatenate([kept, np.zeros(stop + len(new_ids) + 256, INT)])
+        ids[stop : stop + len(new_ids)] = new_ids  # beyond the queue until the write is made
+        return setting(self, "_queue", (ids, first, stop + len(new_ids)))
+
+    def taking(self, size: int) -> tuple[Index, Write]:
+        """The rows of the first `size` ids that can still be served, or of all if fewer."""
+        ids, _, stop = self._queue
+        rows, rest = first_servable(self.waiting(), size, self._lookup)
+        return rows, setting(self, "_queue", (ids, stop - len(rest), stop))

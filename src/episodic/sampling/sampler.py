@@ -11,13 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, has_false
-from episodic.primitives.checks import as_integers, whole_number
+from episodic.primitives.arrays import Index, has_false
+from episodic.primitives.checks import as_integers, real_number, whole_number
+from episodic.primitives.journal import locked
 from episodic.primitives.nest import Nest
 from episodic.primitives.process import process_token, reseed_after_fork
-from episodic.primitives.state import Saveable, State, generator_from, generator_state
+from episodic.primitives.state import Saveable, State
 from episodic.sampling.fresh import first_servable
-from episodic.sampling.prioritized import Priorities, Prioritized
+from episodic.sampling.priorities import Priorities
+from episodic.sampling.prioritized import Prioritized, importance
 from episodic.sampling.selection import selection_for
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Reader, View
@@ -72,12 +74,12 @@ class Sampler(Saveable):
         )
         self.by = self.view.default_by if by is None else by
         self._priorities: Priorities | None = None
-        if isinstance(by, Prioritized):
+        self.journal = store.journal
+        prioritized = isinstance(by, Prioritized)
+        self._selection = selection_for("uniform" if prioritized else self.by, store, self._rule)
+        if prioritized:
             with store.journal.lock:
-                self._priorities = Priorities(store, self._rule, by)
-        self._selection = selection_for(
-            "uniform" if self._priorities else self.by, store, self._rule
-        )
+                self._priorities = Priorities(self._selection, by)
         if not isinstance(self.by, str | Prioritized):
             self.by = np.array(self.by, np.float64)
 
@@ -131,10 +133,13 @@ class Sampler(Saveable):
             if self._priorities is not None:
                 if self._read is None and len(self._store):
                     self._prepare()  # it may refuse, and fresh steps must not be used up by then
-                rows, weight = self._priorities.draw(rng, shape, beta)
+                beta = self.by.beta if beta is None else real_number("beta", beta)
+                rows, mass, fresh = self._priorities.draw(rng, size)
                 batch = self._gather(rows, rng)
-                batch["weight"] = weight
+                batch["weight"] = importance(mass, shape, beta, fresh is not None)
                 self._priorities.remember(rows, batch["id"])
+                if fresh is not None:
+                    self.journal.commit([fresh])
             elif beta is None:
                 batch = self._gather(self._selection.draw(rng, size), rng)  # type: ignore[arg-type]
             else:
@@ -165,18 +170,13 @@ class Sampler(Saveable):
         """The batch at these eligible anchors, of any shape. `rng` is for drawing goals."""
         ids = as_integers("ids", ids)
         with self._store.journal.lock:
-            rows, usable = self._usable(ids.ravel())
+            rows, usable = self._selection.find(ids.ravel())
             if has_false(usable):
                 raise ValueError(
                     f"the id {ids.flat[usable.argmin()]} is evicted, or not an anchor that this "
                     "view can serve; see sampler.ids()"
                 )
             return _finished(self._gather(rows, rng or self.rng), ids.shape)
-
-    def _usable(self, ids: Index) -> tuple[Index, Array]:
-        rows, usable = self._store.find(ids)
-        eligible = self._rule.refusals(self._store, rows) if len(self._store.start) else None
-        return rows, usable if eligible is None else usable & eligible
 
     def epoch(
         self,
@@ -214,7 +214,7 @@ class Sampler(Saveable):
         batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids)
         while len(ids):
             with self._store.journal.lock:
-                rows, ids = first_servable(ids, batch_size, self._usable)
+                rows, ids = first_servable(ids, batch_size, self._selection.find)
                 if len(rows) < (batch_size if drop_last else 1):
                     return
                 batch = self._gather(rows, rng or self.rng)
@@ -237,27 +237,31 @@ class Sampler(Saveable):
     def guard(self) -> AbstractContextManager[Any]:
         return self._store.journal.lock
 
+    @locked
     def state(self) -> State:
         return {
             "source": self.source,
             "view": [self.view, *self._goals],
             "by": self.by,
             "completed_only": self.completed_only,
-            "rng": generator_state(self.rng),
+            "rng": self.rng,
             "priorities": self._priorities.state() if self._priorities else None,
         }
 
+    @locked
     def __getstate__(self) -> State:
-        return super().__getstate__() | {"process": process_token()}
+        # `pickle` takes the source at another moment, so say which steps the priorities are for.
+        positions = (self._store.tails(), self._store.heads.copy())
+        return self.state() | {"process": process_token(), "positions": positions}
 
     def __setstate__(self, state: State) -> None:
         at_home = state.get("process", process_token()) == process_token()
-        rng = generator_from(state["rng"]) if at_home else None
+        rng = state["rng"] if at_home else None
         Sampler.__init__(
             self, state["source"], state["view"], state["by"], state["completed_only"], rng
         )
         if self._priorities is not None:
-            self._priorities.restore(state["priorities"])
+            self._priorities.restore(state["priorities"], state.get("positions"))
 
 
 def checked_shape(batch_size: Any) -> tuple[int, ...]:

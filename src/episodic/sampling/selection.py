@@ -62,6 +62,12 @@ class Selection:
         self._witness = self._eligible_episodes()[0][-1:]
         return len(self._witness) > 0
 
+    def find(self, ids: Index) -> tuple[Index, Array]:
+        """The rows of ids, and which of them are eligible anchors."""
+        rows, stored = self.store.find(ids)
+        eligible = self.rule.eligible_mask(self.store, rows) if len(self.store.start) else None
+        return rows, stored if eligible is None else stored & eligible
+
     def nothing_to_draw(self) -> ValueError:
         return ValueError(self.rule.why_nothing(self.store))
 
@@ -141,7 +147,7 @@ class Uniform(Selection):
         if not self.rule.by_marks:
             size += size // 8
         rows = self.store.random_rows(rng.random(size))
-        eligible = self.rule.refusals(self.store, rows)
+        eligible = self.rule.eligible_mask(self.store, rows)
         return rows if eligible is None else rows[eligible]
 
 

@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Path
-from episodic.primitives.state import Saveable, State
 from episodic.sampling.eligibility import Eligibility
+from episodic.sampling.settings import Settings
 from episodic.storage.marks import FLAGS
 from episodic.storage.store import Store
 
 Key: TypeAlias = "str | Path"  # a top-level field's name, or the path of a nested leaf
 FlatBatch: TypeAlias = "dict[Key, Array]"
 Reader: TypeAlias = Callable[[Index], FlatBatch]  # from the anchors' rows [B]
-
-
-class Settings(Saveable):
-    """A frozen dataclass of arguments, which is saved as those arguments."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    def state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def __setstate__(self, state: State) -> None:
-        type(self).__init__(self, **state)
-
-    def _settle(self, name: str, check: Callable[..., Any], **limits: Any) -> None:
-        """Replace an argument that is not None by its checked form."""
-        if getattr(self, name) is not None:
-            object.__setattr__(self, name, check(name, getattr(self, name), **limits))
 
 
 class View(Settings):

@@ -11,7 +11,8 @@ from episodic.primitives.arrays import INT, Index
 from episodic.primitives.checks import real_number
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.selection import Uniform
-from episodic.sampling.views.base import FlatBatch, Settings, key_of
+from episodic.sampling.settings import Settings
+from episodic.sampling.views.base import FlatBatch, key_of
 from episodic.storage import reading
 from episodic.storage.store import Store
 
@@ -37,8 +38,8 @@ class Goals(Settings):
 
     def __post_init__(self) -> None:
         for kind in _KINDS:
-            self._settle(kind, real_number)
-        self._settle("gamma", real_number, most=1)
+            self._check_if_given(kind, real_number)
+        self._check_if_given("gamma", real_number, most=1)
         if not isinstance(self.name, str):
             raise ValueError(f"name must be a string, not {self.name!r}")
         if self.gamma == 1:

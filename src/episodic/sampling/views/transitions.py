@@ -44,10 +44,10 @@ class Transitions(View):
     fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self._settle("n_step", whole_number)
-        self._settle("gamma", real_number, most=1)
-        self._settle("stack", whole_number)
-        self._settle("fields", checked_names)
+        self._check_if_given("n_step", whole_number)
+        self._check_if_given("gamma", real_number, most=1)
+        self._check_if_given("stack", whole_number)
+        self._check_if_given("fields", checked_names)
         if self.n_step > 1 and self.gamma is None:
             raise ValueError(f"n_step={self.n_step} sums discounted rewards, so it needs gamma")
 

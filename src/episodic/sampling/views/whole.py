@@ -29,7 +29,7 @@ class WholeEpisodes(View):
     fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self._settle("fields", checked_names)
+        self._check_if_given("fields", checked_names)
 
     def eligibility(self, store: Store) -> Eligibility:
         reads_next = base.names_next_obs(self.fields or ())

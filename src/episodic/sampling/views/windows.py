@@ -39,7 +39,7 @@ class Windows(View):
 
     def __post_init__(self) -> None:
         for name, least in (("length", 1), ("before", 0), ("after", 0), ("stride", 1)):
-            self._settle(name, whole_number, least=least)
+            self._check_if_given(name, whole_number, least=least)
         if self.pad not in (None, "zero", "edge"):
             raise ValueError(f'pad must be None, "zero" or "edge", not {self.pad!r}')
         if self.before >= self.length:
@@ -50,7 +50,9 @@ class Windows(View):
             raise ValueError(
                 f'after={self.after} hangs over the episode\'s end; pass pad="zero" or "edge"'
             )
-        self._settle("fields", self._lengths if isinstance(self.fields, Mapping) else checked_names)
+        self._check_if_given(
+            "fields", self._lengths if isinstance(self.fields, Mapping) else checked_names
+        )
         if self.cross_episodes and (self.pad or self._reads_next()):
             raise ValueError(
                 "cross_episodes takes no pad, next_obs or longer obs: its windows run on into the "
