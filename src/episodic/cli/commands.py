@@ -108,7 +108,7 @@ def _load(
             options.scratch, options.max_bytes = str(scratch), shutil.disk_usage(scratch).free / 2
         if arguments.max_bytes is not None:
             options.max_bytes = arguments.max_bytes
-        saved = loading.read(arguments.file, options, given, {"mmap": True, "verify": True})
+        saved = loading.read(arguments.file, options, given, {"mmap": "datasets", "verify": True})
     return _episodes_in(saved, arguments.key), options
 
 

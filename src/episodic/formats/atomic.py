@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import pathlib
 import shutil
 from collections.abc import Iterator
 from typing import Any
+
+from episodic.formats import temporary
+
+_ANYONE_WRITES = 0o222
+_CANNOT_SYNC = (
+    errno.EINVAL,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+    errno.ENOSYS,
+    errno.EBADF,
+    errno.EACCES,
+    errno.EPERM,
+)
 
 
 class Draft(io.RawIOBase):
@@ -21,7 +35,7 @@ class Draft(io.RawIOBase):
         self.file = open(path, "x+b")  # noqa: SIM115  (closed by `drafting`)
         self._failure: OSError | None = None
 
-    def _patiently(self, method: Any, *arguments: Any) -> Any:
+    def _noting_failure(self, method: Any, *arguments: Any) -> Any:
         if self._failure is None:
             try:
                 return method(*arguments)
@@ -30,20 +44,20 @@ class Draft(io.RawIOBase):
         return 0
 
     def write(self, data: Any) -> int:
-        self._patiently(self.file.write, data)
+        self._noting_failure(self.file.write, data)
         return memoryview(data).nbytes
 
     def readinto(self, target: Any) -> int:
-        return int(self._patiently(self.file.readinto, target))
+        return int(self._noting_failure(self.file.readinto, target))
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return int(self._patiently(self.file.seek, offset, whence))
+        return int(self._noting_failure(self.file.seek, offset, whence))
 
     def tell(self) -> int:
         return self.file.tell()
 
     def truncate(self, size: int | None = None) -> int:
-        return int(self._patiently(self.file.truncate, size))
+        return int(self._noting_failure(self.file.truncate, size))
 
     def check(self) -> None:
         if self._failure is not None:
@@ -69,23 +83,34 @@ def replacing(path: pathlib.Path) -> Iterator[pathlib.Path]:
     path = path.resolve()  # through a symbolic link, as open() would write
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to save in")
-    temporary = path.with_name(f".{path.name[:48]}.{os.urandom(6).hex()}.tmp")
-    try:
-        temporary.mkdir(0o700)  # nobody may read a private file's successor before its mode is set
-        built = temporary / "new"
+    _require_writable(path)
+    temporary.remove_abandoned(path.parent)
+    with temporary.folder_beside(path) as folder:
+        built = folder / temporary.NEW
         yield built
         if path.exists():
             shutil.copymode(path, built)
         os.replace(built, path)
         sync_folder(path.parent)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _require_writable(path: pathlib.Path) -> None:
+    """A rename would replace a read-only file without a word. So would the superuser's write."""
+    if path.exists() and not (path.stat().st_mode & _ANYONE_WRITES and os.access(path, os.W_OK)):
+        message = "the file is read-only; make it writable, or save to another path"
+        raise PermissionError(errno.EACCES, message, str(path))
 
 
 def sync_folder(folder: pathlib.Path) -> None:
-    if os.name == "posix":  # elsewhere a folder cannot be opened
+    """Put the folder's list of names on the disk, where the file system has a way to."""
+    if os.name != "posix":  # elsewhere a folder cannot be opened
+        return
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise

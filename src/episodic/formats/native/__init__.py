@@ -1,1 +1,1 @@
-"""Our own format: one checksummed HDF5 file with no pickle. `docs/formats.md` describes it."""
+"""Our own format: one checksummed HDF5 file with no pickle. `docs/saving.md` describes it."""

@@ -1,146 +1,128 @@
-"""Objects as JSON that points at arrays. Only the classes listed here are ever made from a file."""
+"""What a file's manifest says about its arrays before any is read: which are needed, and how."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
-import numpy as np
+from episodic.formats.native import classes
+from episodic.formats.native.decoding import references
+from episodic.primitives.nest import Path
 
-from episodic.metrics import Counter, EpisodeStats, Recent, RunningMeanVar
-from episodic.primitives.arrays import Array
-from episodic.primitives.checks import as_array
-from episodic.primitives.ragged import Ragged
-from episodic.primitives.state import Lanes, Saveable, generator_from, generator_state
-from episodic.sampling.mix import Mix
-from episodic.sampling.prioritized import Prioritized
-from episodic.sampling.sampler import Sampler
-from episodic.sampling.views.goals import Goals
-from episodic.sampling.views.transitions import Transitions
-from episodic.sampling.views.whole import WholeEpisodes
-from episodic.sampling.views.windows import Windows
-from episodic.sources.buffer import Buffer
-from episodic.sources.episodes import Episodes
-
-_CLASSES: dict[str, type[Saveable]] = {
-    kind.__name__: kind
-    for kinds in (
-        (Episodes, Buffer, Sampler, Mix, Prioritized, Windows, Transitions, WholeEpisodes, Goals),
-        (EpisodeStats, Recent, Counter, RunningMeanVar),
-    )
-    for kind in kinds
-}
-ARRAY_KINDS = "biufcSU"
+_FLAGS = ("terminated", "truncated")
 
 
-class Encoder:
-    """Each object is encoded once, and stays locked until `guards` closes."""
+@dataclass
+class Manifest:
+    """Arrays and objects are named by their numbers, and a node is the JSON of one value."""
 
-    def __init__(self, guards: contextlib.ExitStack) -> None:
-        self.arrays: list[Array | Lanes] = []
-        self.descriptions: list[dict[str, Any]] = []
-        self.objects: list[dict[str, Any]] = []
-        self._numbers: dict[int, int] = {}
-        self._guards = guards
+    version: int
+    root: Any
+    objects: list[dict[str, Any]]
 
-    def manifest(self, value: Any) -> dict[str, Any]:
-        return {
-            "root": self._encode(value, ""),
-            "objects": self.objects,
-            "arrays": self.descriptions,
-        }
+    def state_of(self, number: int) -> dict[str, Any]:
+        """The nodes of an object's state, by name."""
+        state: dict[str, Any] = self.objects[number]["state"]
+        return state
 
-    def _encode(self, value: Any, name: str) -> Any:
-        if isinstance(value, np.generic):
-            return {"scalar": self._array(np.asarray(value), name)}
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
-        if isinstance(value, np.ndarray | Lanes):
-            return {"array": self._array(value, name)}
-        if hasattr(value, "__dlpack__"):  # a JAX array or a PyTorch tensor; it loads as NumPy's
-            on_host = value.cpu() if hasattr(value, "cpu") else value
-            return {"array": self._array(as_array(name, on_host), name)}
-        if isinstance(value, bytes):
-            return {"bytes": value.hex()}
-        if isinstance(value, list | tuple):
-            items = [self._encode(item, f"{name}/{at}") for at, item in enumerate(value)]
-            return {"list" if isinstance(value, list) else "tuple": items}
-        if isinstance(value, Mapping):
-            return {"dict": self._entries(value, name)}
-        if isinstance(value, Ragged):
-            return {
-                "ragged": self._entries({"values": value.values, "offsets": value.offsets}, name)
-            }
-        if isinstance(value, np.random.Generator):
-            return {"generator": self._entries(generator_state(value), name)}
-        if _CLASSES.get(type(value).__name__) is not type(value):
-            raise TypeError(
-                f"{name or 'the value'} is a {type(value).__name__}, which cannot be saved; use "
-                "episodic's objects, arrays, numbers, strings, and lists and dicts of them"
-            )
-        if id(value) not in self._numbers:
-            self._guards.enter_context(value.guard())
-            self.objects.append(
-                {"class": type(value).__name__, "state": self._entries(value.state(), name)}
-            )
-            self._numbers[id(value)] = len(self.objects) - 1
-        return {"object": self._numbers[id(value)]}
+    def objects_of(self, tag: str) -> list[int]:
+        return [number for number, entry in enumerate(self.objects) if entry["class"] == tag]
 
-    def _entries(self, entries: Mapping[Any, Any], name: str) -> dict[str, Any]:
-        for key in entries:
-            if not isinstance(key, str):
-                raise TypeError(
-                    f"{name or 'the value'} has the key {key!r}; only strings can be saved as keys"
-                )
-        return {key: self._encode(item, f"{name}/{_escaped(key)}") for key, item in entries.items()}
+    def is_one_dataset(self) -> bool:
+        return any(self.root == {"object": number} for number in self.objects_of(classes.DATASET))
 
-    def _array(self, value: Array | Lanes, name: str) -> int:
-        array = value.part if isinstance(value, Lanes) else value
-        if array.dtype.kind not in ARRAY_KINDS:
-            raise TypeError(f"{name} is an array of {array.dtype}, which cannot be saved")
-        description = {
-            "name": name or "/value",
-            "dtype": array.dtype.str,
-            "shape": list(array.shape),
-        }
-        self.descriptions.append(
-            description | ({"rows": value.rows} if isinstance(value, Lanes) else {})
-        )
-        self.arrays.append(value)
-        return len(self.arrays) - 1
+    def arrays(self) -> set[int]:
+        """Every array that the saved value needs."""
+        return _numbers("array", [self.root, *self._states(self._objects_within([self.root]))])
+
+    def mappable_arrays(self) -> set[int]:
+        """The fields of datasets, without the flags, and what the objects in them call mappable.
+
+        A buffer writes to all that it holds, so nothing in one is mapped.
+        """
+        needed = self._objects_within([self.root])
+        datasets = needed.intersection(self.objects_of(classes.DATASET))
+        inside = self._objects_within(self._states(datasets))
+        inside -= self._objects_within(self._states(self.objects_of(classes.BUFFER)))
+        nodes = [node for number in datasets for node in self._fields(number, "steps")]
+        for number in inside - datasets - set(self.objects_of(classes.GENERATOR)):
+            names = classes.class_of(self.objects[number]["class"]).mappable
+            nodes += [self.state_of(number).get(name) for name in names]
+        return _plain_arrays(nodes)
+
+    def streamed_arrays(self) -> set[int]:
+        """The arrays that buffers read straight into their own memory."""
+        return {n for number in self.objects_of(classes.BUFFER) for n in self.streamed_by(number)}
+
+    def streamed_by(self, number: int) -> list[int]:
+        if self.objects[number]["class"] != classes.BUFFER:
+            return []
+        if self.version == 2 and "offsets" not in self.state_of(number):
+            return []
+        names = ("steps",) if self.version == 1 else ("steps", "final")
+        return sorted(_plain_arrays(node for name in names for node in self._fields(number, name)))
+
+    def keep_fields(self, wanted: Callable[[Iterable[Path]], list[Path]]) -> None:
+        """Drop the fields of the file's one dataset that `wanted` leaves out."""
+        state = self.state_of(self.root["object"])
+        kept = set(wanted(_leaves(state["steps"])))
+        for name in ("steps", "final"):
+            state[name] = _pruned(state[name], kept) or {"dict": {}}
+
+    def _fields(self, number: int, name: str) -> list[Any]:
+        entries = self.state_of(number)[name]["dict"]
+        return [node for field, node in entries.items() if field not in _FLAGS]
+
+    def _states(self, numbers: Iterable[int]) -> list[Any]:
+        return [{"dict": self.state_of(number)} for number in numbers]
+
+    def _objects_within(self, nodes: list[Any]) -> set[int]:
+        """The objects in these nodes, those in their states, and so on."""
+        found: set[int] = set()
+        while new := _numbers("object", nodes) - found:
+            found |= new
+            nodes = self._states(new)
+        return found
 
 
-def _escaped(key: str) -> str:
-    return quote(key, safe=" ", errors="surrogatepass").replace(".", "%2E") or "%"
+def _numbers(kind: str, nodes: Iterable[Any]) -> set[int]:
+    return {number for node in nodes for tag, number in references(node) if tag == kind}
 
 
-def decode(node: Any, array: Callable[[int], Any], objects: list[Any]) -> Any:
-    """A value from its JSON, given the arrays and the objects that it may point at."""
-    if not isinstance(node, dict):
-        return node
-    ((tag, content),) = node.items()
-    if tag in ("array", "scalar"):
-        return array(content) if tag == "array" else array(content)[()]
-    if tag in ("list", "tuple"):
-        return (list if tag == "list" else tuple)(decode(item, array, objects) for item in content)
-    if tag == "bytes":
-        return bytes.fromhex(content)
-    if tag == "object":
-        return objects[content]
-    entries = {key: decode(item, array, objects) for key, item in content.items()}
-    builders: dict[str, Callable[[Any], Any]] = {
-        "dict": dict,
-        "ragged": lambda parts: Ragged(**parts),
-        "generator": generator_from,
+def _plain_arrays(nodes: Iterable[Any]) -> set[int]:
+    leaves = [leaf for node in nodes for leaf in _leaves(node).values()]
+    return {leaf["array"] for leaf in leaves if isinstance(leaf, dict) and "array" in leaf}
+
+
+def _children(node: Any) -> dict[Any, Any] | None:
+    """The nodes in a dict, a tuple or a list, by key or place. None for any other node."""
+    match node:
+        case {"dict": children}:
+            return dict(children)
+        case {"tuple": children} | {"list": children}:
+            return dict(enumerate(children))
+    return None
+
+
+def _leaves(node: Any, path: Path = ()) -> dict[Path, Any]:
+    children = _children(node)
+    if children is None:
+        return {path: node}
+    return {
+        leaf_path: leaf
+        for key, child in children.items()
+        for leaf_path, leaf in _leaves(child, (*path, key)).items()
     }
-    return builders[tag](entries)
 
 
-def build(name: str, state: dict[str, Any]) -> Saveable:
-    if name not in _CLASSES:
-        raise ValueError(f"it holds an unknown kind of object, {name!r}")
-    made = object.__new__(_CLASSES[name])
-    made.__setstate__(state)
-    return made
+def _pruned(node: Any, kept: set[Path], path: Path = ()) -> Any:
+    """The node of a nest with only the leaves `kept`, or None if that leaves nothing."""
+    children = _children(node)
+    if children is None:
+        return node if path in kept else None
+    pruned = {key: _pruned(child, kept, (*path, key)) for key, child in children.items()}
+    pruned = {key: child for key, child in pruned.items() if child is not None}
+    if not pruned:
+        return None
+    return {"dict": pruned} if "dict" in node else {"tuple": list(pruned.values())}

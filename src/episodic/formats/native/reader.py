@@ -4,56 +4,82 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import os
 import pathlib
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from episodic.formats.native import layout, manifest
+from episodic.formats.native import classes, format_1, layout
+from episodic.formats.native.decoding import decode
+from episodic.formats.native.file_array import FileArray, Format1Array
+from episodic.formats.native.manifest import Manifest
 from episodic.formats.options import LoadOptions
 from episodic.formats.stored import Stored
-from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.mapped import map_open_file
-from episodic.primitives.state import Lanes
-from episodic.storage.marks import FLAGS
-
-_DAMAGED = "its checksum does not match: the file is damaged, or another program has changed it"
+from episodic.primitives.state import State, generator_from, in_memory, restored
 
 
-def read(path: pathlib.Path, intake: LoadOptions, mmap: bool = False, verify: bool = False) -> Any:
+def read(
+    path: pathlib.Path,
+    options: LoadOptions,
+    mmap: bool | Literal["datasets"] = False,
+    verify: bool = False,
+    folder: str | os.PathLike[str] | None = None,
+) -> Any:
+    """`mmap="datasets"` is `mmap=True`, but takes a file that holds only buffers too."""
     with open(path, "rb") as file:
-        contents, table = _structure(file)
-        arrays = [
-            _Array(file, each, *row)
-            for each, row in zip(contents["arrays"], table.tolist(), strict=True)
-        ]
-        skipped, mappable = _plan(contents, arrays, intake)
-        mapped = mappable if mmap else set()
-        intake.reserve(array for array in arrays if array not in skipped and array not in mapped)
-        whole_file = map_open_file(file) if mapped else None
+        manifest, arrays = _structure(file, options)
+        _require_fitting_options(manifest, options, mmap, folder)
+        if options.fields is not None:
+            manifest.keep_fields(options.wanted)
+        # To read only some episodes, all are mapped, and those are copied.
+        copies_some = options.episodes is not None and not mmap
+        mappable = manifest.mappable_arrays() if mmap or copies_some else set()
+        options.reserve(_described(arrays[number]) for number in manifest.arrays() - mappable)
 
-        def array(number: int) -> Array | None:
-            stored = arrays[number]
-            if stored in skipped:
-                return None
-            if stored in mapped:
-                return stored.map(whole_file, verify, intake)
-            return stored.load(intake)
+        loader = _Loader(manifest, arrays, folder)
+        if mappable:
+            whole_file = map_open_file(file)
+            for number in sorted(mappable):
+                if verify or copies_some:
+                    arrays[number].verify()
+                loader.loaded[number] = arrays[number].map(whole_file)
+        value = loader.value(manifest.root)
 
-        objects: list[Any] = []
-        for entry in contents["objects"]:
-            state = manifest.decode({"dict": entry["state"]}, array, objects)
-            if skipped:
-                kept = {p: c for p, c in nest.flatten(state["steps"]).items() if c is not None}
-                state["steps"] = nest.unflatten(kept)
-            objects.append(manifest.build(entry["class"], state))
-        return manifest.decode(contents["root"], array, objects)
+    if options.episodes is None:
+        return value
+    chosen = options.chosen_indices(len(value))
+    if not copies_some:
+        return value[chosen]
+    fraction = value.lengths[chosen].sum() / max(value.num_steps, 1)
+    options.reserve(_described(arrays[number], fraction) for number in mappable)
+    return in_memory(value[chosen])
 
 
-def _structure(file: io.BufferedReader) -> tuple[dict[str, Any], Array]:
+def _described(array: FileArray, fraction: float = 1) -> Stored:
+    return Stored(array.name, (int(array.nbytes * fraction),), np.dtype(np.uint8))
+
+
+def _require_fitting_options(
+    manifest: Manifest, options: LoadOptions, mmap: bool | str, folder: object
+) -> None:
+    for name in ("fields", "episodes"):
+        if getattr(options, name) is not None and not manifest.is_one_dataset():
+            raise ValueError(f"{name}= is for a file that holds one Episodes")
+    has_buffer = bool(manifest.objects_of(classes.BUFFER))
+    if mmap and mmap != "datasets" and has_buffer and not manifest.objects_of(classes.DATASET):
+        raise ValueError(
+            "it holds a Buffer, which is written to and so cannot be mapped; pass folder= to keep "
+            "its fields in files, or save buffer.episodes() and map that"
+        )
+    if folder is not None and not has_buffer:
+        raise ValueError("folder= is for a file that holds a Buffer; for Episodes, pass mmap=True")
+
+
+def _structure(file: io.BufferedReader, options: LoadOptions) -> tuple[Manifest, list[FileArray]]:
+    """Everything but the arrays' own bytes, checked."""
     size = os.fstat(file.fileno()).st_size
     header = layout.Header._make(
         layout.HEADER.unpack(file.read(layout.HEADER.size).ljust(layout.HEADER.size, b"\0"))
@@ -72,81 +98,66 @@ def _structure(file: io.BufferedReader) -> tuple[dict[str, Any], Array]:
         )
     table_size = header.num_arrays * layout.TABLE_COLUMNS * 8
     if header.version < 1 or size != header.file_size or header.table_offset + table_size > size:
-        raise ValueError(_DAMAGED)
+        raise ValueError(layout.DAMAGED)
     file.seek(header.table_offset)
-    table = np.frombuffer(file.read(table_size), "<u8").reshape(-1, layout.TABLE_COLUMNS)
+    table: Array = np.frombuffer(file.read(table_size), "<u8").reshape(-1, layout.TABLE_COLUMNS)
     if layout.structure_checksum(file, table, size) != header.checksum:
-        raise ValueError(_DAMAGED)
+        raise ValueError(layout.DAMAGED)
     file.seek(header.manifest_offset)
-    return json.loads(file.read(min(header.manifest_size, size))), table
+    contents = json.loads(file.read(min(header.manifest_size, size)))
+    if contents.get("version", 1) != header.version:  # the header's is outside the checksum
+        raise ValueError(layout.DAMAGED)
 
-
-def _plan(
-    contents: dict[str, Any], arrays: list[_Array], intake: LoadOptions
-) -> tuple[set[_Array], set[_Array]]:
-    """The arrays that `fields` leaves out, and those that may be mapped: datasets' fields."""
-    columns = [
-        nest.flatten(manifest.decode(entry["state"]["steps"], arrays.__getitem__, []))
-        for entry in contents["objects"]
-        if entry["class"] == "Episodes"
+    kind = Format1Array if header.version == 1 else FileArray
+    arrays = [
+        kind(file, description, row, options.done)
+        for description, row in zip(contents["arrays"], table.tolist(), strict=True)
     ]
-    skipped = set()
-    if intake.fields is not None:
-        if contents["root"] != {"object": 0} or not columns:
-            raise ValueError("fields= is for a file that holds one Episodes")
-        skipped = set(columns[0].values()) - {
-            columns[0][path] for path in intake.wanted(columns[0])
-        }
-    return skipped, {array for each in columns for path, array in each.items() if path not in FLAGS}
+    return Manifest(header.version, contents["root"], contents["objects"]), arrays
 
 
-class _Array(Stored):
-    def __init__(
-        self,
-        file: io.BufferedReader,
-        description: dict[str, Any],
-        offset: int,
-        size: int,
-        checksum: int,
-    ) -> None:
-        self._file, self._offset, self._size, self._checksum = file, offset, size, checksum
-        self.name, self.dtype = description["name"], np.dtype(description["dtype"])
-        self.shape = written = tuple(description["shape"])
-        if (
-            self.dtype.kind not in manifest.ARRAY_KINDS
-            or math.prod(written) * self.dtype.itemsize != size
-        ):
-            raise ValueError(f"the description of {self.name} does not fit its {size} bytes")
-        self._lanes = written[:2] if "rows" in description else None
-        if self._lanes:
-            self.shape = (written[0] * description["rows"], *written[2:])
+class _Loader:
+    """Makes each array and each object when it is first needed, and only once."""
 
-    def load(self, intake: LoadOptions) -> Array:
-        array = (
-            np.zeros(self.shape, self.dtype) if self._lanes else np.empty(self.shape, self.dtype)
-        )
-        self._file.seek(self._offset)
-        checksum = 0
-        for piece in layout.byte_pieces(
-            list(Lanes.of(array, *self._lanes).part) if self._lanes else [array]
-        ):
-            self._file.readinto(piece.data)
-            checksum = layout.with_piece(checksum, piece)
-            intake.done(len(piece))
-        self._require(checksum)
-        return array
+    def __init__(self, manifest: Manifest, arrays: list[FileArray], folder: object) -> None:
+        self._manifest, self._arrays, self._folder = manifest, arrays, folder
+        self.loaded: dict[int, Any] = {n: arrays[n] for n in manifest.streamed_arrays()}
+        self._objects: dict[int, Any] = {}
+        self._format_1_states: dict[int, State] = {}
 
-    def map(self, whole_file: Any, verify: bool, intake: LoadOptions) -> Array:
-        array: Array = np.ndarray(self.shape, self.dtype, whole_file, self._offset)
-        if verify:
-            intake.declared += self._size
-            checksum = 0
-            for piece in layout.byte_pieces([array]):
-                checksum = layout.with_piece(checksum, piece)
-                intake.done(len(piece))
-            self._require(checksum)
-        return array
+    def value(self, node: Any) -> Any:
+        return decode(node, self._array, self._object)
 
-    def _require(self, checksum: int) -> None:
-        if checksum != self._checksum:
-            raise ValueError(f"{self.name}: {_DAMAGED}")
+    def _array(self, number: int) -> Any:
+        if number not in self.loaded:
+            self.loaded[number] = self._arrays[number].load()
+        return self.loaded[number]
+
+    def _object(self, number: int) -> Any:
+        if number not in self._objects:
+            try:
+                self._objects[number] = self._made(number)
+            except ValueError:
+                self._verify_streamed(number)  # damage may be the true cause
+                raise
+            self._verify_streamed(number)
+        return self._objects[number]
+
+    def _verify_streamed(self, number: int) -> None:
+        for streamed in self._manifest.streamed_by(number):
+            self._arrays[streamed].verify()
+
+    def _made(self, number: int) -> Any:
+        tag, nodes = self._manifest.objects[number]["class"], self._manifest.state_of(number)
+        state = self.value({"dict": nodes})
+        if self._manifest.version == 1:
+            self._format_1_states[number] = state
+            source = self._format_1_states[nodes["source"]["object"]] if "source" in nodes else None
+            state = format_1.upgraded(tag, state, source)
+        if tag == classes.GENERATOR:
+            return generator_from(state)
+        if tag == classes.BUFFER and self._folder is not None:
+            state["folder"] = self._folder
+        elif tag == classes.BUFFER:
+            state.pop("folder", None)  # where we write is for the caller to say, never the file
+        return restored(classes.class_of(tag), state)

@@ -1,103 +1,112 @@
-"""Saving: h5py lays out the file, and the arrays are then written straight from memory."""
+"""Saving: the arrays are written straight from memory, and then everything that describes them."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-import os
+import math
 import pathlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import IO, Any
 
-import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t
 
 from episodic.formats import atomic
-from episodic.formats.native import layout
-from episodic.formats.native.manifest import Encoder
-from episodic.formats.options import Progress
-from episodic.primitives.arrays import Array
-from episodic.primitives.process import many_locks
-from episodic.primitives.state import Lanes
+from episodic.formats.native import hdf5_index, layout
+from episodic.formats.native.checksums import bytes_of, checksum_while
+from episodic.formats.native.encoding import Encoder
+from episodic.formats.native.hdf5_index import Dataset
+from episodic.primitives.arrays import Array, pieces
+from episodic.primitives.mapped import verify_mapped
+from episodic.primitives.pieces import Pieces
+from episodic.primitives.process import TakeLock, with_locks
+
+_COPY_SIZE = 1 << 22  # bytes
 
 
-def write(path: pathlib.Path, value: Any, progress: Progress) -> None:
+def write(path: pathlib.Path, value: Any, progress: Callable[[int, int], None]) -> None:
+    """Objects are locked while their arrays are written, but not while the disk catches up."""
     with atomic.replacing(path) as new, atomic.drafting(new) as draft:
-        # The objects are locked while their arrays are written, but not while the disk catches up.
-        with many_locks, contextlib.ExitStack() as guards:
-            encoder = Encoder(guards)
-            manifest = json.dumps(encoder.manifest(value)).encode()
-            offsets, manifest_offset, table_offset = _lay_out(
-                draft, encoder.descriptions, len(manifest)
-            )
-            file = draft.file
-            runs = [_runs(array) for array in encoder.arrays]
-            sizes = [sum(run.nbytes for run in each) for each in runs]
-            total = sum(sizes)
-            checksums = [
-                _write_array(file, at, each, progress, total) for at, each in zip(offsets, runs)
-            ]
-
-        table = np.array([offsets, sizes, checksums], "<u8").T
-        for offset, data in ((manifest_offset, manifest), (table_offset, table.tobytes())):
-            file.seek(offset)
-            file.write(data)
-        size = file.seek(0, os.SEEK_END)
-        header = layout.Header(
-            layout.MAGIC,
-            layout.VERSION,
-            0,
-            size,
-            manifest_offset,
-            len(manifest),
-            table_offset,
-            len(table),
-        )
-        file.seek(0)
-        file.write(header.packed())
-        header = header._replace(checksum=layout.structure_checksum(file, table, size))
-        file.seek(0)
-        file.write(header.packed())
+        manifest, table = with_locks(lambda take: _write_arrays(draft.file, value, take, progress))
+        _write_structure(draft.file, manifest, table)
 
 
-def _lay_out(
-    draft: atomic.Draft, arrays: list[dict[str, Any]], manifest_size: int
-) -> tuple[list[int], int, int]:
-    """Make empty datasets, and return where the arrays, the manifest and the table will lie."""
-    with h5py.File(draft, "w", userblock_size=layout.USER_BLOCK, alignment_interval=64) as file:
-        file.attrs.update(format="episodic", format_version=layout.VERSION)
-        offsets = [_reserve(file, each["name"], each["shape"], each["dtype"]) for each in arrays]
-        manifest_offset = _reserve(file, "/.manifest", [], f"S{manifest_size}")
-        table_offset = _reserve(file, "/.table", [len(arrays), layout.TABLE_COLUMNS], "<u8")
-    draft.check()
-    return offsets, manifest_offset, table_offset
+def _write_arrays(
+    file: IO[bytes], value: Any, take: TakeLock, progress: Callable[[int, int], None]
+) -> tuple[dict[str, Any], Array]:
+    """Returns the manifest, and the table with each array's offset, size and checksum."""
+    with contextlib.ExitStack() as other_guards:
+
+        def hold(guard: AbstractContextManager[Any]) -> None:
+            if hasattr(guard, "acquire"):
+                take(guard)
+            else:
+                other_guards.enter_context(guard)
+
+        encoder = Encoder(hold)
+        manifest = encoder.manifest(value)
+        sizes = [math.prod(array.shape) * array.dtype.itemsize for array in encoder.arrays.values()]
+        total, table = sum(sizes), []
+
+        def write_chunk(chunk: Array) -> None:
+            file.write(chunk.data)
+            progress(len(chunk), total)
+
+        file.write(bytes(layout.USER_BLOCK + hdf5_index.SUPERBLOCK_SIZE))
+        for (name, array), size in zip(encoder.arrays.items(), sizes):
+            offset, checksum = _align(file), 0
+            for piece in _pieces_of(array):
+                checksum = checksum_while(write_chunk, bytes_of(piece), checksum)
+            if file.tell() - offset != size:
+                raise RuntimeError(f"{name} changed size while it was being saved")
+            table.append((offset, size, checksum))
+    return manifest, np.array(table, "<u8").reshape(-1, layout.TABLE_COLUMNS)
 
 
-def _reserve(file: h5py.File, name: str, shape: list[int], dtype: Any) -> int:
-    dtype = np.dtype(dtype)
-    if dtype.kind == "U":  # HDF5 has no UTF-32, so the code points are stored
-        shape, dtype = [*shape, dtype.itemsize // 4], np.dtype(f"{dtype.byteorder}u4")
-    settings, links = h5p.create(h5p.DATASET_CREATE), h5p.create(h5p.LINK_CREATE)
-    settings.set_alloc_time(h5d.ALLOC_TIME_EARLY)
-    settings.set_fill_time(h5d.FILL_TIME_NEVER)
-    settings.set_obj_track_times(False)
-    links.set_create_intermediate_group(True)
-    space, kind = h5s.create_simple(tuple(shape)), h5t.py_create(dtype, logical=True)
-    dataset = h5d.create(file.id, name.encode(), kind, space, dcpl=settings, lcpl=links)
-    return dataset.get_offset() if dataset.get_storage_size() else 0
+def _align(file: IO[bytes]) -> int:
+    file.write(bytes(-file.tell() % layout.ALIGNMENT))
+    return file.tell()
 
 
-def _runs(array: Array | Lanes) -> list[Array]:
-    return list(array.part) if isinstance(array, Lanes) else [np.ascontiguousarray(array)]
+def _pieces_of(array: Array | Pieces) -> Iterator[Array]:
+    """Contiguous arrays that stay as they are until the next one is asked for."""
+    if isinstance(array, Pieces):
+        for piece in array.produce():
+            verify_mapped(piece)
+            yield np.ascontiguousarray(piece, array.dtype)
+        return
+    verify_mapped(array)
+    array = np.asarray(array)
+    if array.flags.c_contiguous and not array.flags.writeable:
+        yield array
+        return
+    # Another thread may be writing to it. With copies, the checksum is of the bytes in the file.
+    rows = array.reshape(-1) if array.flags.c_contiguous else array
+    for some in pieces(rows, _COPY_SIZE):
+        yield rows[some].copy()
 
 
-def _write_array(
-    file: IO[bytes], offset: int, runs: list[Array], progress: Progress, total: int
-) -> int:
-    file.seek(offset)
-    checksum = 0
-    for piece in layout.byte_pieces(runs):
-        checksum = layout.with_piece(checksum, piece)
-        file.write(piece.data)
-        progress(len(piece), total)
-    return checksum
+def _write_structure(file: IO[bytes], manifest: dict[str, Any], table: Array) -> None:
+    text = json.dumps(manifest).encode()
+    manifest_offset = _align(file)
+    file.write(text)
+    table_offset = _align(file)
+    file.write(table.tobytes())
+
+    datasets = [
+        Dataset(array["name"], tuple(array["shape"]), np.dtype(array["dtype"]), offset)
+        for array, offset in zip(manifest["arrays"], table[:, 0].tolist())
+    ]
+    datasets.append(Dataset("/.manifest", (), np.dtype(f"S{len(text)}"), manifest_offset))
+    datasets.append(Dataset("/.table", table.shape, table.dtype, table_offset))
+    superblock, object_headers = hdf5_index.index_of(datasets, file.tell())
+    file.write(object_headers)
+
+    places = (file.tell(), manifest_offset, len(text), table_offset, len(table))
+    header = layout.Header(layout.MAGIC, layout.VERSION, 0, *places)
+    file.seek(0)
+    file.write(header.packed().ljust(layout.USER_BLOCK, b"\0") + superblock)
+    checksum = layout.structure_checksum(file, table, header.file_size)
+    file.seek(0)
+    file.write(header._replace(checksum=checksum).packed())

@@ -1,0 +1,43 @@
+"""The classes that a file may hold. No other object is ever made from one."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from episodic.primitives.state import Saveable
+
+# From the tag in the file, which never changes, to where the class is now.
+SAVED_CLASSES = {
+    "Episodes": "episodic.Episodes",
+    "Buffer": "episodic.Buffer",
+    "Sampler": "episodic.Sampler",
+    "Mix": "episodic.Mix",
+    "Prioritized": "episodic.Prioritized",
+    "Windows": "episodic.Windows",
+    "Transitions": "episodic.Transitions",
+    "WholeEpisodes": "episodic.WholeEpisodes",
+    "Goals": "episodic.Goals",
+    "EpisodeStats": "episodic.metrics.EpisodeStats",
+    "Recent": "episodic.metrics.Recent",
+    "Counter": "episodic.metrics.Counter",
+    "RunningMeanVar": "episodic.metrics.RunningMeanVar",
+}
+DATASET, BUFFER = "Episodes", "Buffer"
+GENERATOR = "Generator"  # NumPy's, which are saved as objects so that sharing one survives
+
+
+@functools.cache
+def class_of(tag: str) -> type[Saveable]:
+    """The class is imported only now, so a file needs only the extras of what it holds."""
+    if tag not in SAVED_CLASSES:
+        raise ValueError(f"it holds an unknown kind of object, {tag!r}; upgrade episodic")
+    module, _, name = SAVED_CLASSES[tag].rpartition(".")
+    kind: type[Saveable] = getattr(importlib.import_module(module), name)
+    return kind
+
+
+def tag_of(kind: type) -> str | None:
+    """None for any class that is not in the table, even a subclass of one that is."""
+    named = (tag for tag, path in SAVED_CLASSES.items() if path.endswith(f".{kind.__name__}"))
+    return next((tag for tag in named if class_of(tag) is kind), None)
