@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from episodic.bandits.saving import Resumable
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Array, Index, has_true, largest, smallest
 from episodic.primitives.checks import (
@@ -25,7 +26,7 @@ from episodic.sources.schema import Spec
 _FLOAT = np.dtype(np.float32)
 
 
-class BanditEnv(abc.ABC):
+class BanditEnv(Resumable, abc.ABC):
     """A subclass writes `_observe` and `_apply_action`, and for regret, `expected_rewards`.
 
     It is a `same_step` vector environment whose episodes are one step long, with unknown final
@@ -165,9 +166,17 @@ class BanditEnv(abc.ABC):
 class KnownMeans(BanditEnv):
     """A bandit that draws each context with its arms' means, and pays them with Gaussian noise."""
 
+    _progress = Resumable._progress | {
+        "name": "name",
+        "time": "time",
+        "obs": "_obs",
+        "expected_rewards": "_means",
+    }
+
     def __init__(self, num_arms: int, noise: float, num_envs: int, seed: Any) -> None:
         super().__init__(num_arms, num_envs, seed)
         self.noise = real_number("noise", noise)
+        self._means: Array = np.zeros((0, num_arms))  # until there is a context
 
     @abc.abstractmethod
     def _draw(self) -> tuple[Nest, Array]:

@@ -46,6 +46,8 @@ class Piecewise(Gaussian):
     `durations` is the number of steps in every phase, or in each.
     """
 
+    _progress = Gaussian._progress | {"current_means": "means"}
+
     def __init__(
         self,
         means: Any,
@@ -64,6 +66,10 @@ class Piecewise(Gaussian):
             raise ValueError(f"there are {len(listed)} durations for {len(self.phases)} phases")
         self._changes = np.cumsum([whole_number("a duration", steps) for steps in listed]).tolist()
         super().__init__(self.phases[0], noise, num_envs, seed)
+
+    def _argument(self, name: str) -> Any:
+        own = {"means": self.phases, "durations": np.diff([0, *self._changes])}
+        return own[name] if name in own else super()._argument(name)
 
     def _draw(self) -> tuple[Array, Array]:
         self.means = self.phases[bisect.bisect(self._changes, self.time % self._changes[-1])]

@@ -62,6 +62,8 @@ class DriftingLinear(Linear):
     After each step, `weights = sqrt(1 - drift ** 2) * weights + drift * random weights`.
     """
 
+    _progress = Linear._progress | {"current_weights": "weights"}
+
     def __init__(
         self,
         num_arms: int,
@@ -75,6 +77,9 @@ class DriftingLinear(Linear):
     ) -> None:
         super().__init__(num_arms, dim, num_envs, seed, noise=noise, weights=weights)
         self.drift, self._initial = real_number("drift", drift, most=1), self.weights
+
+    def _argument(self, name: str) -> Any:
+        return self._initial if name == "weights" else super()._argument(name)
 
     def _draw(self) -> tuple[Array, Array]:
         if self.time == 0:
@@ -110,6 +115,10 @@ class Wheel(KnownMeans):
         np.fill_diagonal(self._payouts, high)
         self._payouts[:, 0] = safe
 
+    def _argument(self, name: str) -> Any:
+        payouts = dict(zip(("safe", "high", "low"), self._payouts[1].tolist()))
+        return payouts[name] if name in payouts else super()._argument(name)
+
     def _draw(self) -> tuple[Array, Array]:
         area, turn = self.rng.random((2, self.num_envs), np.float32)
         radius, angle = np.sqrt(area), turn * np.float32(2 * np.pi)
@@ -142,6 +151,8 @@ class PerArm(KnownMeans):
     `padded`, as a `Buffer` needs, it is {"features": [E, max_arms, dim], "mask": [E, max_arms]}.
     """
 
+    _progress = KnownMeans._progress | {"weights": "weights"}
+
     def __init__(
         self,
         max_arms: int,
@@ -156,6 +167,9 @@ class PerArm(KnownMeans):
         self.min_arms, self.dim = whole_number("min_arms", min_arms), whole_number("dim", dim)
         super().__init__(whole_number("max_arms", max_arms, least=min_arms), noise, num_envs, seed)
         self.weights, self.padded = _random_weights(self.rng, (dim,)), padded
+
+    def _argument(self, name: str) -> Any:
+        return self.num_arms if name == "max_arms" else super()._argument(name)
 
     def _draw(self) -> tuple[Nest, Array]:
         counts = self.rng.integers(self.min_arms, self.num_arms + 1, self.num_envs)

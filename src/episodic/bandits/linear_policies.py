@@ -19,6 +19,13 @@ class _Ridge(Policy):
     """One model for each arm, on contexts [E, dim]; or, with `per_arm`, one model for all arms,
     on the observations of `PerArm`. `alpha` scales the exploration."""
 
+    _progress = Policy._progress | {
+        "gram": "_gram",
+        "root_of_inverse_gram": "_root",
+        "moment": "_moment",
+        "theta": "theta",
+    }
+
     def __init__(
         self,
         num_arms: int,
@@ -38,6 +45,9 @@ class _Ridge(Policy):
         self._gram = np.tile(np.eye(dim) * ridge, (*models, 1, 1))
         self._root = np.tile(np.eye(dim) / ridge**0.5, (*models, 1, 1))  # inv(A) = root' root
         self._moment, self.theta = np.zeros((2, *models, dim))
+
+    def _argument(self, name: str) -> Any:
+        return 1.0 if name == "ridge" else super()._argument(name)  # the Gram matrix includes it
 
     def _exploration(self, spread: Array) -> Array:
         """[E, arms], from `root @ x` [E, arms, dim], whose length is the standard deviation."""

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from episodic.bandits.base import checked_arms
+from episodic.bandits.saving import Resumable
 from episodic.primitives.arrays import INT, Array, Index
 from episodic.primitives.checks import conform, finite, real_number, whole_number
 from episodic.primitives.nest import Nest
 
 
-class Policy(abc.ABC):
+class Policy(Resumable, abc.ABC):
     """Pulls the arm with the highest score in each of `num_envs` environments.
 
     Each environment has a learner of its own, so a batch is so many independent runs. With
@@ -28,6 +29,9 @@ class Policy(abc.ABC):
         self.rng = np.random.default_rng(seed)
         self._num_learners = 1 if shared else num_envs
         self._learners = np.zeros(num_envs, INT) if shared else np.arange(num_envs)
+
+    def _argument(self, name: str) -> Any:
+        return self._num_learners == 1 if name == "shared" else super()._argument(name)
 
     @abc.abstractmethod
     def scores(self, obs: Nest) -> Array:
@@ -47,6 +51,8 @@ class Policy(abc.ABC):
 
 
 class _Counting(Policy):
+    _progress = Policy._progress | {"pulls": "pulls", "reward_sums": "sums"}
+
     def __init__(
         self, num_arms: int, num_envs: int = 1, seed: Any = None, shared: bool = False
     ) -> None:

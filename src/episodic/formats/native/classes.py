@@ -22,6 +22,19 @@ SAVED_CLASSES = {
     "Recent": "episodic.metrics.Recent",
     "Counter": "episodic.metrics.Counter",
     "RunningMeanVar": "episodic.metrics.RunningMeanVar",
+    "bandits.Bernoulli": "episodic.bandits.Bernoulli",
+    "bandits.Gaussian": "episodic.bandits.Gaussian",
+    "bandits.Piecewise": "episodic.bandits.Piecewise",
+    "bandits.Linear": "episodic.bandits.Linear",
+    "bandits.DriftingLinear": "episodic.bandits.DriftingLinear",
+    "bandits.Wheel": "episodic.bandits.Wheel",
+    "bandits.Classification": "episodic.bandits.Classification",
+    "bandits.PerArm": "episodic.bandits.PerArm",
+    "bandits.EpsilonGreedy": "episodic.bandits.EpsilonGreedy",
+    "bandits.UCB1": "episodic.bandits.UCB1",
+    "bandits.Thompson": "episodic.bandits.Thompson",
+    "bandits.LinUCB": "episodic.bandits.LinUCB",
+    "bandits.LinearThompson": "episodic.bandits.LinearThompson",
 }
 DATASET, BUFFER = "Episodes", "Buffer"
 GENERATOR = "Generator"  # NumPy's, which are saved as objects so that sharing one survives
