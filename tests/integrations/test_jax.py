@@ -21,11 +21,17 @@ def test_batches_go_through_jit_and_scan_and_their_ids_come_back():
         batches = to_jax(ep.Sampler(buffer, ep.Transitions(), seed=0).sample((20, 32)))
         ids, values = jax.lax.scan(lambda _, batch: (None, errors(batch)), None, batches)[1]
         print(ids.dtype, sampler.update(ids, values), set(sampler.sample(50)["id"].tolist()))
-        try:
-            to_jax({"id": np.array([2**31])})
-        except ValueError as error:
-            print(error)
+        mixed = to_jax({"task": np.array(["push"]), "name": "a", "step": 3, "flipped": t[::-1],
+                        "reward": ep.Ragged.from_list([[1.0, 2.0], [3.0]]), "id": ids})
+        last = jax.jit(lambda ragged: ragged.values[ragged.offsets[1:] - 1])(mixed["reward"])
+        print(mixed["task"], mixed["name"], mixed["step"], mixed["flipped"][0], last)
+        for name, value in (("id", 2**31), ("value", 1e300)):
+            try:
+                to_jax({name: np.array([value])})
+            except ValueError as error:
+                print(error)
         """
     )
-    assert printed.splitlines()[:2] == ["4", "int32 640 {7}"]
+    assert printed.splitlines()[:3] == ["4", "int32 640 {7}", "['push'] a 3 10 [2. 3.]"]
+    assert "batch['value'] does not fit in float32" in printed
     assert "batch['id'] does not fit in int32" in printed

@@ -6,25 +6,40 @@ from typing import Any
 
 import numpy as np
 
+from episodic.integrations.leaves import converted, is_text
+from episodic.primitives.arrays import Array
 from episodic.primitives.extras import needing
-from episodic.sampling.sampler import Batch
 
 with needing("jax"):
     import jax
 
 
-def to_jax(batch: Batch, device: Any = None) -> Batch:
-    """`jax.device_put`, but it refuses integers that JAX would silently wrap around."""
-    for path, leaf in jax.tree_util.tree_leaves_with_path(batch):
-        narrow = jax.dtypes.canonicalize_dtype(leaf.dtype)
-        if (
-            leaf.dtype.kind in "iu"
-            and narrow != leaf.dtype
-            and not np.array_equal(leaf.astype(narrow), leaf)
-        ):
-            raise ValueError(
-                f"batch{jax.tree_util.keystr(path)} does not fit in {narrow}; "
-                "keep it on the host, or set jax_enable_x64"
-            )
-    moved: Batch = jax.device_put(batch, device)
-    return moved
+def to_jax(batch: Any, device: Any = None) -> Any:
+    """`jax.device_put`, but it refuses numbers that do not fit in JAX's 32 bits.
+
+    Text stays as it is, and a `Ragged` becomes the named tuple `(values, offsets)`.
+    """
+
+    def checked(path: Any, leaf: Any) -> Any:
+        return leaf if isinstance(leaf, jax.Array) else converted(leaf, lambda x: _fitted(path, x))
+
+    leaves, structure = jax.tree.flatten(jax.tree_util.tree_map_with_path(checked, batch))
+    numbers = {place: leaf for place, leaf in enumerate(leaves) if not is_text(leaf)}
+    for place, moved in jax.device_put(numbers, device).items():  # one call is the fastest
+        leaves[place] = moved
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _fitted(path: Any, array: Array) -> Array:
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    if narrow == array.dtype:
+        return array
+    with np.errstate(over="ignore"):
+        fitted = array.astype(narrow)
+    changed = fitted != array if array.dtype.kind in "iu" else np.isinf(fitted) != np.isinf(array)
+    if changed.any():
+        raise ValueError(
+            f"batch{jax.tree_util.keystr(path)} does not fit in {narrow}; "
+            "keep it on the host, or set jax_enable_x64"
+        )
+    return fitted

@@ -8,43 +8,57 @@ from typing import Any
 
 import numpy as np
 
+from episodic.integrations.leaves import converted
+from episodic.integrations.torch_passes import PassCounter
 from episodic.primitives import nest
-from episodic.primitives.arrays import Index
+from episodic.primitives.arrays import Array, Index
 from episodic.primitives.checks import whole_number
 from episodic.primitives.extras import needing
 from episodic.sampling.mix import Mix
 from episodic.sampling.prioritized import Prioritized
 from episodic.sampling.sampler import Batch, Sampler
+from episodic.sources.buffer import Buffer
 
 with needing("torch"):
     import torch
     from torch.utils.data import IterableDataset, get_worker_info
 
-_MOST_WORKERS = 256
+_PLAIN_DTYPES = frozenset(map(np.dtype, (bool, np.uint8, np.int64, np.float32)))  # need no checks
 
 
 def to_torch(batch: Any, device: Any = None, non_blocking: bool = False) -> Any:
-    """A nest of arrays as tensors. On the CPU they share the arrays' memory, unless those are
-    read-only. Text stays as it is."""
+    """A nest of arrays as tensors. On the CPU they share the arrays' memory, unless PyTorch
+    cannot. Text stays as it is, and a `Ragged` becomes the named tuple `(values, offsets)`."""
 
-    def convert(array: Any) -> Any:
-        array = np.asarray(array)
-        if array.dtype.kind in "SU":
-            return array
-        tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    def moved(tensor: torch.Tensor) -> torch.Tensor:
         return tensor if device is None else tensor.to(device, non_blocking=non_blocking)
 
+    def convert(leaf: Any) -> Any:
+        if type(leaf) is np.ndarray and leaf.dtype in _PLAIN_DTYPES:
+            return _tensor(leaf) if device is None else moved(_tensor(leaf))
+        if isinstance(leaf, torch.Tensor):
+            return moved(leaf)
+        return converted(leaf, lambda array: moved(_tensor(array)))
+
     return nest.map_leaves(convert, batch)
+
+
+def _tensor(array: Array) -> torch.Tensor:
+    try:
+        return torch.from_numpy(array if array.flags.writeable else array.copy())
+    except ValueError:  # a stride is negative, or no multiple of the item's size
+        return torch.from_numpy(array.copy())
 
 
 class SamplerDataset(IterableDataset[Batch]):
     """Whole batches, for `DataLoader(dataset, batch_size=None, num_workers=...)`.
 
     A pass draws `num_batches` batches, without end if that is None. With `epochs`, a pass visits
-    each eligible anchor once instead, shared out among workers and ranks; ranks get equally many
-    batches. Every worker, pass and rank has a random stream of its own, fixed by `seed` (by
-    default, a number from the sampler's generator). Passes count themselves; `set_epoch` is for
-    resuming. `rank` and `world_size` default to those of `torch.distributed`.
+    each anchor of `sampler.epoch` once instead, shared out among workers and ranks; ranks get
+    equally many batches. Every worker, pass and rank has a random stream of its own, fixed by
+    `seed` (by default, a number from the sampler's generator). Passes count themselves;
+    `set_epoch` is for resuming. `rank` and `world_size` default to those that `torch.distributed`
+    has when a pass begins.
     """
 
     def __init__(
@@ -63,34 +77,50 @@ class SamplerDataset(IterableDataset[Batch]):
         self.sampler, self.batch_size = sampler, whole_number("batch_size", batch_size)
         self.num_batches = None if num_batches is None else whole_number("num_batches", num_batches)
         self.epochs, self.shuffle, self.drop_last = epochs, shuffle, drop_last
-        group = torch.distributed
-        joined = group.is_available() and group.is_initialized()
-        self.rank = whole_number(
-            "rank", (group.get_rank() if joined else 0) if rank is None else rank, least=0
+        self._rank = None if rank is None else whole_number("rank", rank, least=0)
+        self._world_size = (
+            None
+            if world_size is None
+            else whole_number("world_size", world_size, least=(self._rank or 0) + 1)
         )
-        world_size = (group.get_world_size() if joined else 1) if world_size is None else world_size
-        self.world_size = whole_number("world_size", world_size, least=self.rank + 1)
         if epochs and (isinstance(sampler, Mix) or num_batches is not None):
             raise ValueError("epochs=True takes a Sampler, not a Mix, and no num_batches")
-        if epochs and shuffle and seed is None and self.world_size > 1:
-            raise ValueError("ranks must shuffle alike to share an epoch; give each the same seed=")
-        self.seed = int(self._samplers()[0].rng.integers(2**62)) if seed is None else seed
-        # Workers get a copy of the dataset for each pass, so passes are counted in shared memory:
-        # one count for each worker of each possible number of workers.
-        self._passes = torch.zeros(_MOST_WORKERS**2 // 2 + _MOST_WORKERS, dtype=torch.int64)
-        self._passes.share_memory_()
+        self.seed = (
+            int(self._samplers()[0].rng.integers(2**62))
+            if seed is None
+            else whole_number("seed", seed, least=0)
+        )
+        self._passes = PassCounter()
+        self._group_of_parent = (0, 1)
 
     def _samplers(self) -> list[Sampler]:
         return self.sampler.samplers if isinstance(self.sampler, Mix) else [self.sampler]
 
+    def _group(self) -> tuple[int, int]:
+        """The rank and the world size of this process, or of the one whose worker it is."""
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        return (0, 1) if get_worker_info() is None else self._group_of_parent
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_group_of_parent": self._group()}  # a spawned worker joins no group
+
+    @property
+    def rank(self) -> int:
+        return self._group()[0] if self._rank is None else self._rank
+
+    @property
+    def world_size(self) -> int:
+        size = self._group()[1] if self._world_size is None else self._world_size
+        return whole_number("world_size", size, least=self.rank + 1)
+
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this one."""
-        self._passes.fill_(whole_number("epoch", epoch, least=0))
+        self._passes.set_next(whole_number("epoch", epoch, least=0))
 
     def __len__(self) -> int:
         if self.epochs:
-            assert isinstance(self.sampler, Sampler)
-            return len(self._shares(self.sampler.ids()))
+            return self._batches_for_each_rank(len(self._anchors()))
         if self.num_batches is None:
             raise TypeError("an endless dataset has no length; pass num_batches= or epochs=True")
         return self.num_batches
@@ -99,15 +129,14 @@ class SamplerDataset(IterableDataset[Batch]):
         info = get_worker_info()
         worker, workers = (0, 1) if info is None else (info.id, info.num_workers)
         if info is not None and any(
-            one.source.store.live or isinstance(one.by, Prioritized) for one in self._samplers()
+            isinstance(one.source, Buffer) or isinstance(one.by, Prioritized)
+            for one in self._samplers()
         ):
             raise ValueError(
                 "a worker has only a copy, which new steps and priorities never reach; "
                 "use num_workers=0, or sample from buffer.episodes()"
             )
-        place = workers * (workers - 1) // 2 + worker
-        epoch = int(self._passes[place])
-        self._passes[place] += 1
+        epoch = self._passes.begin()
         rng = self._generator(epoch, self.rank, workers, worker)
         if not self.epochs:
             turns = (
@@ -118,23 +147,40 @@ class SamplerDataset(IterableDataset[Batch]):
             return (to_torch(self.sampler.sample(self.batch_size, rng=rng)) for _ in turns)
         sampler = self.sampler
         assert isinstance(sampler, Sampler)
-        shares = self._shares(sampler.epoch_ids(self.shuffle, rng=self._generator(epoch)))
         return (
             to_torch(batch)
-            for ids in shares[worker::workers]
+            for ids in self._batches_of_ids(epoch)[worker::workers]
             for batch in sampler.batches(ids, self.batch_size, rng=rng)
         )
 
     def _generator(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
-    def _shares(self, ids: Index) -> list[Index]:
-        """This rank's batches of ids. Ranks with unequal numbers would wait for each other."""
-        step = self.batch_size * self.world_size
-        ids = ids[: len(ids) // step * step] if self.drop_last else ids
-        if self.world_size == 1 or not len(ids):
-            return [ids[at : at + step] for at in range(0, len(ids), step)]
-        count = -(-len(ids) // step) * self.world_size
-        if count > len(ids):
-            raise ValueError(f"{len(ids)} anchors cannot fill {count} batches; pass drop_last=True")
-        return np.array_split(ids, count)[self.rank :: self.world_size]
+    def _anchors(self) -> Index:
+        assert isinstance(self.sampler, Sampler)
+        return self.sampler.epoch_ids(shuffle=False)
+
+    def _batches_for_each_rank(self, num_anchors: int) -> int:
+        """Ranks with unequal numbers would wait for each other."""
+        full, rest = divmod(num_anchors, self.batch_size * self.world_size)
+        count = full + bool(rest and not self.drop_last)
+        if count * self.world_size > num_anchors:
+            raise ValueError(
+                f"{num_anchors} anchors cannot fill {count * self.world_size} batches; "
+                "pass drop_last=True"
+            )
+        return count
+
+    def _batches_of_ids(self, epoch: int) -> list[Index]:
+        """This rank's. Its share depends on neither the seed nor the pass, so the shares are
+        disjoint even when one rank has made more passes than another."""
+        ids, size, world_size = self._anchors(), self.batch_size, self.world_size
+        count = self._batches_for_each_rank(len(ids))
+        if self.shuffle and world_size > 1:
+            ids = np.random.default_rng(0).permutation(ids)
+        share = ids[self.rank :: world_size]
+        if self.shuffle:
+            share = self._generator(epoch, self.rank).permutation(share)
+        if self.drop_last or world_size == 1 or not count:
+            return [share[number * size : (number + 1) * size] for number in range(count)]
+        return np.array_split(share, count)
