@@ -1,9 +1,12 @@
 """Real Gymnasium environments."""
 
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from support import assert_same
 
@@ -159,3 +162,105 @@ def test_a_bandit_is_a_vector_environment():
     assert play(env, 5)[0]["_regret"].all()
     assert env.stats.result()["number_of_episodes"] == len(env.buffer.episodes()) == 20
     assert "regret" in gym.wrappers.vector.DictInfoToList(bandit).step(np.zeros(4, int))[4][0]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        gym.wrappers.vector.DictInfoToList,
+        lambda env: gym.wrappers.vector.ClipReward(env, 0, 2),
+        gym.wrappers.vector.RecordEpisodeStatistics,
+        lambda env: env.bandit,
+    ],
+)
+def test_a_wrapped_or_bare_bandit_is_recorded(wrapper):
+    env = record(wrapper(BanditVectorEnv(ep.bandits.Wheel(num_envs=3))), 99)
+    play(env, 2)
+    with pytest.raises(ValueError, match="the arms are"):
+        env.step([0, 0, 9])
+    env.step([0, 0, 0])
+    assert len(env.buffer.episodes()) == 9 and not env.buffer.episodes().final_obs_known.any()
+
+
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_an_action_that_is_changed_in_place_is_stored_as_given(kind):
+    class Doubling(gym.ActionWrapper):
+        def action(self, action):
+            action[0] *= 2
+            return action
+
+    env, action = record(Doubling(gym.make("Pendulum-v1")), 9), kind([0.25])
+    env.reset(seed=0)
+    env.step(action, proposal=action)
+    episode = env.buffer.episodes(partial=True)[0]
+    assert episode["action"] == episode["proposal"] == 0.25 and action[0] == 0.5
+
+
+@pytest.mark.parametrize("capacity", [99, None])
+@pytest.mark.parametrize(("vectorization", "lengths"), [(None, [1, 1, 2, 2]), ("sync", [1, 2, 3])])
+def test_a_masked_reset_starts_every_environment_that_it_changed(vectorization, lengths, capacity):
+    envs = record(gym.make_vec("CartPole-v1", 2, vectorization, max_episode_steps=3), capacity)
+    envs.reset(seed=0)
+    envs.step(np.array([0, 1]))[0][:] = 0  # the caller may do as it likes with observations
+    envs.reset(options={"reset_mask": np.array([True, False])})
+    for _ in range(2):
+        envs.step(np.array([0, 1]))
+    assert not capacity or sorted(envs.buffer.lengths) == lengths
+    envs.step(np.array([0, 1]))
+    assert envs.stats.lengths.tolist() == [3, 3]
+
+
+def test_a_masked_reset_may_return_only_the_environments_that_it_reset():
+    class LikeEnvPool(gym.vector.VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            chosen = np.flatnonzero(options["reset_mask"]) if options else np.arange(3)
+            return self.env.reset(seed=seed, options=options)[0][chosen], {"env_id": chosen}
+
+    envs = record(LikeEnvPool(gym.make_vec("CartPole-v1", 3, "sync")), 99)
+    envs.reset(seed=0)
+    expected = envs.step(np.ones(3, int))[0]
+    expected[[0, 2]] = envs.reset(options={"reset_mask": np.array([True, False, True])})[0]
+    assert_same(envs.buffer.current_obs(), expected)
+    envs.step(np.ones(3, int))
+    assert sorted(envs.buffer.lengths) == [1, 1, 1, 1, 2]
+
+
+class TwoObjectives(Counting):
+    reward_space = spaces.Box(0, 9, (2,))
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, np.array([1.0, 3.0]), *rest
+
+
+def test_vector_rewards_are_stored_and_summed_for_each_objective():
+    env = record(gym.wrappers.TimeLimit(TwoObjectives(2), 9), 99)
+    play(env, 4)
+    assert env.buffer.episodes().returns().tolist() == env.stats.returns.tolist() == [[2, 6]] * 2
+
+
+@pytest.mark.parametrize("refusing", ["buffer", "stats"])
+def test_the_buffer_and_the_statistics_both_take_a_step_or_neither(refusing):
+    env = record(Counting(5), 99)
+    play(env, 1)
+    if refusing == "stats":
+        env.stats = ep.EpisodeStats()
+        env.stats.update(1.0, False, False, cost=1.0)
+    with pytest.raises(ValueError, match="cost"):
+        env.step(0, **{"cost": 1.0} if refusing == "buffer" else {})
+    assert len(env.buffer) == env.stats.result()["environment_steps"] == 1
+    with pytest.raises(ValueError, match="call reset"):  # it would join timesteps 1 and 3
+        env.step(0)
+    env.stats = ep.EpisodeStats()
+    play(env, 5)
+    assert env.buffer.lengths.tolist() == [1, 5]
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+def test_a_recorded_environment_can_be_checked_copied_and_made_again():
+    env = record(gym.make("CartPole-v1", max_episode_steps=7), 99)
+    check_env(env, skip_render_check=True)
+    assert gym.make(env.spec).spec.max_episode_steps == 7
+    twin = pickle.loads(pickle.dumps(env))
+    assert_same(twin.step(1), env.step(1))
+    assert_same(twin.buffer.episodes(partial=True), env.buffer.episodes(partial=True))

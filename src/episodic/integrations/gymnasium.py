@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from episodic.bandits import BanditEnv
+from episodic.integrations.recorder import Recorder
 from episodic.metrics import EpisodeStats
 from episodic.primitives import nest
 from episodic.primitives.autoreset import Autoreset
 from episodic.primitives.checks import range_of
-from episodic.primitives.environments import autoreset_of
+from episodic.primitives.environments import declared_autoreset, spaces_of
 from episodic.primitives.extras import needing
 from episodic.sources.buffer import Buffer
 from episodic.sources.schema import Spec, declared_specs
@@ -23,55 +25,59 @@ with needing("gymnasium"):
     from gymnasium.vector.utils import batch_space
 
 
-def record(env: Any, buffer: Buffer | int | None = None, stats: EpisodeStats | None = None) -> Any:
+def record(
+    env: Any,
+    buffer: Buffer | int | None = None,
+    stats: EpisodeStats | None = None,
+    *,
+    autoreset: Any = None,
+    final_obs_known: bool = True,
+    spec: Mapping[str, Any] | None = None,
+) -> Any:
     """`env`, single or vector, wrapped so that every reset and step reaches `.buffer` and `.stats`.
 
     `buffer` is a Buffer, a capacity, or None for statistics alone. `step(action, **extras)`
-    stores extra fields.
+    stores extra fields. `autoreset` replaces the mode that the environment declares. Pass
+    `final_obs_known=False` for a "same_step" environment that gives no final observations. The
+    other options are `Buffer`'s, for the one that is made from a capacity.
     """
-    declared = Autoreset(*autoreset_of(env))
+    env = BanditVectorEnv(env) if isinstance(env, BanditEnv) else env
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise TypeError(
+            f"record needs a Gymnasium environment, not a {type(env).__name__}; feed a Buffer "
+            "with start and add instead"
+        )
+    num_envs, mode = declared_autoreset(env)
+    mode = Autoreset(num_envs, mode if autoreset is None else autoreset).mode
+    if not final_obs_known and mode != "same_step":
+        raise ValueError(f"final_obs_known=False needs autoreset='same_step', not {mode!r}")
+
+    if buffer is None or isinstance(buffer, Buffer):
+        for name in (name for name, value in {"spec": spec}.items() if value is not None):
+            raise ValueError(f"{name}= needs a capacity as the buffer; or pass it to your Buffer")
+    else:
+        buffer = Buffer(buffer, num_envs, mode, spaces_of(env) | dict(spec or {}))
     if buffer is not None:
-        made = Buffer.for_env(env, buffer.capacity if isinstance(buffer, Buffer) else buffer)
-        buffer = buffer if isinstance(buffer, Buffer) else made  # making one checks the spaces
-    stats = EpisodeStats.for_env(env) if stats is None else stats
-    num_envs, mode = declared.num_envs, declared.mode
+        declared_specs(spaces_of(env) | dict(spec or {}))  # refuses what a buffer cannot hold
+    stats = EpisodeStats(num_envs=num_envs, autoreset=mode) if stats is None else stats
     for name, sink in (("buffer", buffer), ("stats", stats)):
         if sink is not None and (sink.num_envs, sink.autoreset) != (num_envs, mode):
             raise ValueError(
                 f"the {name} has num_envs={sink.num_envs} and autoreset={sink.autoreset!r}, but "
                 f"the environment has {num_envs} and {mode!r}; make it with for_env"
             )
-    wrapper = _VectorRecorder(env) if isinstance(env, VectorEnv) else _SingleRecorder(env)
-    wrapper.buffer, wrapper.stats = buffer, stats
-    return wrapper
+    wrapper = _VectorRecorder if isinstance(env, VectorEnv) else _SingleRecorder
+    return wrapper(env, buffer, stats, final_obs_known)
 
 
-class _Recording:
-    env: Any
-    buffer: Buffer | None
-    stats: EpisodeStats
-
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        which = (options or {}).get("reset_mask") if self.stats.num_envs else None
-        obs, info = self.env.reset(seed=seed, options=options)
-        if self.buffer is not None:
-            self.buffer.start(obs, which)
-        self.stats.start(which)
-        return obs, info
-
-    def step(self, action: Any, **extras: Any) -> Any:
-        obs, reward, terminated, truncated, info = result = self.env.step(action)
-        if self.buffer is not None:
-            self.buffer.add(action, obs, reward, terminated, truncated, info, **extras)
-        self.stats.update(reward, terminated, truncated)
-        return result
+class _SingleRecorder(Recorder, gymnasium.Wrapper):
+    @property
+    def spec(self) -> Any:
+        """The environment's own, so `gym.make(env.spec)` makes one that is not recorded."""
+        return self.env.spec
 
 
-class _SingleRecorder(_Recording, gymnasium.Wrapper):
-    pass
-
-
-class _VectorRecorder(_Recording, VectorWrapper):
+class _VectorRecorder(Recorder, VectorWrapper):
     pass
 
 
@@ -98,8 +104,8 @@ class BanditVectorEnv(VectorEnv):
     def step(self, actions: Any) -> Any:
         obs, reward, terminated, truncated, info = self.bandit.step(actions)
         # Gymnasium pairs each entry with a mask of the environments that have it.
-        info |= {f"_{key}": np.full(self.num_envs, key != "final_obs") for key in info}
-        info["final_obs"] = np.full(self.num_envs, None)
+        info |= {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+        info["final_obs"] = np.full(self.num_envs, None)  # they are unknown
         return obs, reward, terminated, truncated, info
 
 

@@ -58,7 +58,7 @@ class Signals(NamedTuple):
 
 def shape_of_update(terminated: Any, lead: tuple[int, ...], is_rollout: bool) -> tuple[int, ...]:
     """The shape of the flags: `lead` for one step, with a time axis before it for a rollout."""
-    shape = as_array("terminated", terminated).shape
+    shape: tuple[int, ...] = as_array("terminated", terminated).shape
     if shape == lead and not is_rollout:
         return shape
     if shape and shape[1:] == lead and (lead or is_rollout):

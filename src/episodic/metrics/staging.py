@@ -39,7 +39,7 @@ class Staging:
 
     @property
     def is_full(self) -> bool:
-        return len(self.ends) == self.signals.shape[1]
+        return len(self.ends) == int(self.signals.shape[1])
 
     def put_reward(self, reward: Any) -> bool:
         """Write a plain step's finite floats to the next row. False: it needs a closer look."""
