@@ -146,30 +146,33 @@ def sb3(loop):
 
 
 def tianshou(loop):
-    """One buffer, for one environment. Its buffer for many has a Python loop over them."""
+    """On Atari it stores each frame once, and stacks them as it reads."""
     from tianshou.data import Batch
 
     def as_batch(step):
-        return Batch(
-            obs=step["obs"],
-            act=step["action"],
-            obs_next=step["next_obs"],
-            rew=step["reward"],
-            terminated=step["done"],
-            truncated=step["done"] & False,
-            done=step["done"],
-        )
+        flags = {
+            "terminated": step["done"],
+            "truncated": step["done"] & False,
+            "done": step["done"],
+        }
+        following = {"obs_next": step["next_obs"]} if "next_obs" in step else {}
+        return Batch(obs=step["obs"], act=step["action"], rew=step["reward"], **flags, **following)
 
-    cycle = streams.steps(loop)
-    stored = as_batch(streams.flat(streams.columns(loop, cycle)))
-    upcoming = itertools.cycle([as_batch(step) for step in cycle])
-    first, later = streams.priorities(loop)
-    later = itertools.cycle(later)
+    cycle, kind, options = streams.steps(loop), "ReplayBuffer", {}
+    if loop.load == ATARI:
+        cycle = streams.without_next_obs(streams.newest_frames(cycle))
+        options = {"stack_num": STACK, "ignore_obs_next": True}
     if loop.prioritized:
-        buffer = peers.filled_tianshou("PrioritizedReplayBuffer", stored, alpha=ALPHA, beta=BETA)
+        kind, options = "PrioritizedReplayBuffer", {"alpha": ALPHA, "beta": BETA}
+    if loop.num_envs:
+        kind, options = "VectorReplayBuffer", {"buffer_num": loop.num_envs}
+    stored = as_batch(streams.flat(streams.columns(loop, cycle)))
+    buffer = peers.filled_tianshou(kind, stored, **options)
+    upcoming = itertools.cycle([as_batch(step) for step in cycle])
+    if loop.prioritized:
+        first, later = streams.priorities(loop)
         buffer.update_weight(np.arange(loop.capacity), first)
-    else:
-        buffer = peers.filled_tianshou("ReplayBuffer", stored)
+        later = itertools.cycle(later)
 
     def learn():
         batch, rows = buffer.sample(loop.batch)
@@ -188,8 +191,10 @@ def flashbax(loop):
     import flashbax
     import jax
 
-    cycle = streams.without_next_obs(streams.steps(loop))
-    length = loop.window or 2
+    cycle, length = streams.steps(loop), loop.window or loop.n_step + 1
+    if loop.load == ATARI:  # a run of frames holds both stacks
+        cycle, length = streams.newest_frames(cycle), STACK + 1
+    cycle = streams.without_next_obs(cycle)
     sizes = {"add_batch_size": loop.width, "max_length_time_axis": loop.rows, "period": 1}
     sizes |= {"sample_batch_size": loop.batch, "sample_sequence_length": length}
     if loop.prioritized:
@@ -215,17 +220,23 @@ def flashbax(loop):
             state = buffer.add(state, step)
         key, use = jax.random.split(key)
         batch = buffer.sample(state, use)
-        return state, key, batch, None if loop.window else GAMMA * ~batch.experience["done"][:, 0]
+        if loop.window:
+            return state, key, batch, ()
+        reward, discounts = 0.0, 1.0
+        for step in range(-1 - loop.n_step, -1):
+            reward += discounts * batch.experience["reward"][:, step]
+            discounts *= GAMMA * ~batch.experience["done"][:, step]
+        return state, key, batch, (reward, discounts)
 
     add_and_draw = jax.jit(add_and_draw, donate_argnums=0)
 
     def learn():
         nonlocal state, key
-        state, key, batch, discounts = add_and_draw(state, key, added)
+        state, key, batch, targets = add_and_draw(state, key, added)
         added.clear()
         if update:
             state = update(state, batch.indices, next(later))
-        return jax.block_until_ready((state, batch, discounts))[1:]
+        return jax.block_until_ready((state, batch, targets))[1:]
 
     return lambda: added.append(next(upcoming)), learn
 

@@ -22,7 +22,7 @@ PEERS = {
     "TorchRL": loop_peers.torchrl,
 }
 ATARI_LOOP = Loop(32, adds=4, load=ATARI)
-ATARI_PEERS = ["pasted", "cpprb", "cpprb's stack_compress", "SB3"]
+ATARI_PEERS = ["pasted", "cpprb", "cpprb's stack_compress", "SB3", "Flashbax", "Tianshou"]
 
 
 def atari_adder(buffer, cycle):
@@ -92,7 +92,7 @@ def our_turn(loop, frames=None):
 
 def peer_turn(set_up, loop):
     """On Atari, the peers spend memory to gain speed, so the bytes of their arrays are shown."""
-    if loop.load != ATARI:
+    if loop.load != ATARI or set_up is loop_peers.flashbax:  # JAX's memory cannot be traced
         return turn(loop, *set_up(loop))
     streams.steps(loop)  # recorded now, so that the recording does not count
     tracemalloc.start()
@@ -131,8 +131,8 @@ def on_policy(num_envs):
 
 
 def jobs():
-    uniform = ["pasted", "cpprb", "SB3", "Flashbax", "TorchRL"]
-    yield replay("SAC: 1 add, 256 transitions", Loop(256), 2.5, [*uniform, "Tianshou"])
+    uniform = ["pasted", "cpprb", "SB3", "Flashbax", "Tianshou", "TorchRL"]
+    yield replay("SAC: 1 add, 256 transitions", Loop(256), 2.5, uniform)
     yield replay("48 environments: 1 add, 256 transitions", Loop(256, 48), 2, uniform)
     yield replay("2,048 environments: 1 add, 8,192 transitions", Loop(8192, 2048), 2.5, uniform)
     yield replay(
@@ -145,7 +145,8 @@ def jobs():
         "Rainbow: 4 adds, 32 prioritized 3-step, update",
         Loop(32, adds=4, prioritized=True, n_step=3),
         8,
-        ["cpprb", "Tianshou"],
+        ["cpprb", "Tianshou", "Flashbax"],
+        target_peer="cpprb",
     )
     yield replay(
         "Atari: 4 adds, 32 stacks of 4",

@@ -157,6 +157,8 @@ def filled_tianshou(kind, batch, **options):
     buffer = getattr(tianshou.data, kind)(len(batch), **options)
     buffer.set_batch(batch)
     buffer._size = len(batch)  # as its own `from_data` does
+    for number, part in enumerate(getattr(buffer, "buffers", ())):  # one for each environment
+        part._size = buffer._lengths[number] = part.maxsize
     return buffer
 
 
