@@ -46,7 +46,6 @@ def ragged_jobs(data):
         "Ragged.mean of vectors",
         obs.mean,
         lambda: [row.mean(0, dtype=float) for row in obs_rows],
-        floor=lambda: np.add.reduceat(obs.values, starts) / data.lengths[:, None],
     )
     yield versus(
         "Ragged.max",

@@ -78,8 +78,10 @@ def draw(rng, count, batch):
 
 
 def runs(column, length):
-    """A view `[N - length + 1, length, ...]` of every run of rows, so that each is one copy."""
-    return np.moveaxis(sliding_window_view(column, length, 0), -1, 1)
+    """A view with one opaque item for each run of rows, so that a run is read as one copy. It is
+    a `sliding_window_view`, but NumPy indexes it faster."""
+    row_bytes = column.strides[0]
+    return np.ndarray(len(column) - length + 1, f"V{row_bytes * length}", column, 0, (row_bytes,))
 
 
 def floor_windows(load, batch, length):
@@ -136,6 +138,7 @@ def cpprb_transitions(load, batch, n_step=1):
     return functools.partial(shared_cpprb(load, n_step=n_step).sample, batch)
 
 
+@workload.cached
 def cpprb_frames(load, batch, stack):
     import cpprb
 
@@ -181,6 +184,7 @@ def tianshou_buffer(load, kind="ReplayBuffer", **options):
     return filled_tianshou(kind, batch, **options)
 
 
+@workload.cached
 def tianshou_transitions(load, batch):
     return functools.partial(tianshou_buffer(load).sample, batch)
 
@@ -211,6 +215,7 @@ def giving_arrays(buffer):
     buffer.to_torch = lambda array: array
 
 
+@workload.cached
 def sb3_transitions(load, batch, n_step=1, tensors=False):
     options = {"kind": "NStepReplayBuffer", "n_steps": n_step} if n_step > 1 else {}
     buffer = sb3_buffer(load, **options)
@@ -219,18 +224,18 @@ def sb3_transitions(load, batch, n_step=1, tensors=False):
     return functools.partial(buffer.sample, batch)
 
 
+@workload.cached
 def flashbax_sampler(load, batch, length=None):
     """Jitted, with the key split inside the same call. Without `length`, transitions."""
     import flashbax
     import jax
 
+    columns = without_next(flat_steps(load))
     if length is None:
-        columns = without_next(flat_steps(load))
         buffer = flashbax.make_flat_buffer(
             load.steps, 2, batch, add_sequences=True, add_batch_size=1
         )
     else:
-        columns = without_next(flat_steps(load))
         buffer = flashbax.make_trajectory_buffer(
             1, batch, length, 1, length, max_length_time_axis=load.steps
         )
@@ -253,6 +258,7 @@ def flashbax_sampler(load, batch, length=None):
     return sample
 
 
+@workload.cached
 def torchrl_windows(load, batch, length):
     import torch
     from tensordict import TensorDict
