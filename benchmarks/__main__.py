@@ -34,24 +34,19 @@ def noting_failure(name, failed):
         print(f"{name} failed:\n{traceback.format_exc(limit=-3)}", file=sys.stderr, flush=True)
 
 
-def run_suite(name, options, skipped, failed):
+def run_suite(name, options, earlier, skipped, failed):
+    """The suite's results. A job that `-k` leaves out keeps its row from the `earlier` results."""
     suite, rows = importlib.import_module(f"benchmarks.{name}"), []
     print(f"\n{tables.heading(name, suite.__doc__)}", flush=True)
     for job in suite.jobs():
-        if options.k in job.name:
-            with noting_failure(job.name, failed):
-                if row := harness.measure(job, skipped, options.timing):
-                    rows.append(row)
-                    print(tables.line(row), flush=True)
+        if options.k not in job.name:
+            rows += [row for row in earlier.get("rows", ()) if row["name"] == job.name]
+            continue
+        with noting_failure(job.name, failed):
+            if row := harness.measure(job, skipped, options.timing):
+                rows.append(row)
+                print(tables.line(row), flush=True)
     return {"about": suite.__doc__, "rows": rows}
-
-
-def keep(path, name, suite, whole):
-    """A whole suite replaces the one in the file. A part of one replaces only its own rows."""
-    kept = json.loads(path.read_text()) if path.exists() else {}
-    earlier = [] if whole or name not in kept else kept[name]["rows"]
-    rows = {row["name"]: row for row in earlier + suite["rows"]}
-    path.write_text(json.dumps(kept | {name: suite | {"rows": list(rows.values())}}))
 
 
 def main():
@@ -61,11 +56,12 @@ def main():
     silence_notices()
 
     skipped, failed = set(), []
+    results = json.loads(options.json.read_text()) if options.json and options.json.exists() else {}
     for name in options.suites:
         with noting_failure(f"the suite {name}", failed):
-            suite = run_suite(name, options, skipped, failed)
+            results[name] = run_suite(name, options, results.get(name, {}), skipped, failed)
             if options.json:
-                keep(options.json, name, suite, whole=not options.k)
+                options.json.write_text(json.dumps(results))
         workload.forget()
     if skipped:
         print("\nSkipped, as they are not installed:", ", ".join(sorted(skipped)))

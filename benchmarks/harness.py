@@ -60,6 +60,11 @@ class Timing:
     best: bool = False
     quick: bool = False
 
+    def __str__(self):
+        summary = "the fastest round" if self.best else "the median round"
+        clock = "CPU time" if self.cpu else "the wall clock"
+        return f"{summary} of a {'quick' if self.quick else 'full'} run, by {clock}"
+
     def rounds(self, job):
         return max(1, job.rounds // 3) if self.quick else job.rounds
 
@@ -126,7 +131,7 @@ def measure(job, skipped, timing):
         if not any(kind == group for kind, _ in calls) and group != "floors":
             return None
     settings = ("name", "target", "allowance", "target_peer", "floor_target", "on_page")
-    row = {name: getattr(job, name) for name in settings}
+    row = {name: getattr(job, name) for name in settings} | {"method": str(timing)}
     row |= {"ours": {}, "peers": {}, "floors": {}, "notes": {"ours": {}, "peers": {}, "floors": {}}}
     for (group, label), seconds in race(calls, timing.rounds(job), timing).items():
         row[group][label], call = seconds, calls[group, label]

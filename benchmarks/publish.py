@@ -40,7 +40,8 @@ def loss_line(row):
 def page_text(results):
     order = [name for name in SUITES if name in results]
     order += [name for name in results if name not in SUITES]
-    parts, losses = [], []
+    methods = {row["method"] for suite in results.values() for row in suite["rows"]}
+    parts, losses = [f"Each time is {', or '.join(sorted(methods))}."], []
     for name in order:
         rows = results[name]["rows"]
         losses += filter(is_loss, rows)
@@ -61,7 +62,7 @@ def readme_text(loops):
     """What the chart shows, in words."""
     ahead = sorted(tables.ratio(row) for row in loops if not is_loss(row))
     behind = [
-        f"{row['name'].partition(':')[0]} ({tables.ratio(row):.2f} of {peer_name(row)})"
+        f"{row['name'].partition(':')[0]} ({verdict(row)} as {peer_name(row)})"
         for row in loops
         if is_loss(row)
     ]
@@ -83,25 +84,31 @@ def put(text, path):
     path.write_text(f"{before}{BEGIN}\n\n{text}\n\n{rest[rest.index(END) :]}", "utf-8")
 
 
+def verdict(row):
+    ratio = tables.ratio(row)
+    return f"{1 / ratio:.2f}x as slow" if is_loss(row) else f"{ratio:.2f}x as fast"
+
+
 def draw_chart(loops):
-    """Speeds are relative to each loop's fastest peer, so every peer's bar has length 1."""
+    """Times are relative to each loop's fastest peer's, so every peer's bar has length 1."""
     figure = Figure((9, 0.62 * len(loops) + 0.7), layout="constrained")
     axes = figure.subplots()
     for place, row in enumerate(loops):
         peer, (floor,) = tables.fastest_peer(row), row["floors"].values()
-        ours = f"episodic {tables.ratio(row):.2f}x" + (", slower" if is_loss(row) else "")
         bars = [
-            (ours, max(row["ours"].values()), BEHIND if is_loss(row) else AHEAD),
+            ("episodic", max(row["ours"].values()), BEHIND if is_loss(row) else AHEAD),
             (peer_name(row), row["peers"][peer], "#8a8a8a"),
             ("floor", floor, "#d9d9d9"),
         ]
         for shift, (label, seconds, colour) in zip((-0.27, 0, 0.27), bars):
-            bar = axes.barh(place + shift, tables.ratio(row, seconds), 0.25, color=colour)
-            style = {"color": colour, "weight": "bold"} if label == ours else {"color": "#444444"}
-            axes.bar_label(bar, [f"{label}: {tables.shown(seconds)}"], padding=3, size=8, **style)
+            bar = axes.barh(place + shift, seconds / row["peers"][peer], 0.25, color=colour)
+            text, style = f"{label}, {tables.shown(seconds)}", {"color": "#444444"}
+            if label == "episodic":
+                text, style = f"{text}: {verdict(row)}", {"color": colour, "weight": "bold"}
+            axes.bar_label(bar, [text], padding=3, size=8, **style)
     axes.set_yticks(range(len(loops)), [row["name"].replace(": ", "\n") for row in loops], size=9)
-    axes.set_xlabel("speed over the fastest peer's (longer is faster)")
-    axes.set(xlim=(0, 1.25 * axes.get_xlim()[1]), ylim=(len(loops) - 0.5, -0.5))
+    axes.set_xlabel("time over the fastest peer's (shorter is faster)")
+    axes.set(xlim=(0, 1.55 * axes.get_xlim()[1]), ylim=(len(loops) - 0.5, -0.5))
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
