@@ -46,6 +46,14 @@ def test_a_refused_action_changes_nothing(make, action):
     assert_same(env.reset(seed=5), twin.reset(seed=5))
 
 
+@pytest.mark.parametrize("make", ENVS.values(), ids=ENVS)
+def test_the_shortcut_for_one_environment_pays_the_same(make):
+    env, twin = make(seed=0), make(seed=0)
+    twin.__class__ = type("WithoutTheShortcut", (type(twin),), {"__module__": __name__})
+    for step in range(20):
+        assert_same(env.step([step % 2]), twin.step([step % 2]))
+
+
 class Custom(bandits.BanditEnv):
     scale = 1.0
 

@@ -17,7 +17,7 @@ MODES = ["next_step", "same_step", "disabled"]
 @given(
     st.sampled_from(MODES),
     st.integers(1, 3),
-    st.sampled_from([1, 7, 40, 1100]),
+    st.sampled_from([1, 7, 40, 2100]),
     st.booleans(),
     st.integers(0, 99),
     st.sampled_from([None, 2]),

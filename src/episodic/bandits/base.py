@@ -120,6 +120,15 @@ class BanditEnv(Resumable, abc.ABC):
             action = conform("action", action, np.dtype(self.action_spec.dtype), shape)
         if self._obs is None:
             self.reset()
+        reward, info = self._play(action)
+        self.time += 1
+        self._obs = self._checked_obs()
+        terminated, truncated = np.empty(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        terminated.fill(True)
+        return self._obs, reward, terminated, truncated, info
+
+    def _play(self, action: Array) -> tuple[Array, dict[str, Any]]:
+        """The rewards and the info for checked actions."""
         info = {"final_obs": None} | self._regret(action)
         before = self.rng.bit_generator.state
         dtype, shape = np.dtype(self.reward_spec.dtype), (self.num_envs, *self.reward_spec.shape)
@@ -128,10 +137,7 @@ class BanditEnv(Resumable, abc.ABC):
         except ValueError:
             self.rng.bit_generator.state = before
             raise
-        self.time += 1
-        self._obs = self._checked_obs()
-        ended = np.zeros(self.num_envs, bool)
-        return self._obs, reward, ~ended, ended, info
+        return reward, info
 
     def _regret(self, action: Index) -> dict[str, Any]:
         if (
@@ -152,15 +158,15 @@ class BanditEnv(Resumable, abc.ABC):
         return {"regret": regret}
 
     def _checked_obs(self) -> Nest:
-        def checked(leaf: Any) -> Any:
-            leaf = leaf if isinstance(leaf, Ragged) else as_array("the observation", leaf)
-            if getattr(leaf, "ndim", 1) == 0 or len(leaf) != self.num_envs:
-                raise ValueError(
-                    f"_observe must give one row for each of num_envs={self.num_envs} environments"
-                )
-            return leaf
+        return nest.map_leaves(self._checked_leaf, self._observe())
 
-        return nest.map_leaves(checked, self._observe())
+    def _checked_leaf(self, leaf: Any) -> Any:
+        leaf = leaf if isinstance(leaf, Ragged) else as_array("the observation", leaf)
+        if getattr(leaf, "ndim", 1) == 0 or len(leaf) != self.num_envs:
+            raise ValueError(
+                f"_observe must give one row for each of num_envs={self.num_envs} environments"
+            )
+        return leaf
 
 
 class KnownMeans(BanditEnv):
@@ -192,6 +198,20 @@ class KnownMeans(BanditEnv):
             reward + self.noise * self.rng.standard_normal(self.num_envs) if self.noise else reward
         )
 
+    def _pay_one(self, mean: float) -> float:
+        """As `_apply_action`, for one environment whose arm has this mean."""
+        return mean + self.noise * self.rng.standard_normal() if self.noise else mean
+
+    def _play(self, action: Index) -> tuple[Array, dict[str, Any]]:
+        # For one environment, Python's floats are four times as fast as arrays. A user's subclass
+        # may pay differently, and a reward that could overflow needs the checks.
+        if self.num_envs == 1 and type(self).__module__.startswith("episodic."):
+            means = self._means.tolist()[0] if self.num_arms <= 64 else None
+            if means and abs(mean := means[action.item()]) + self.noise < 1e30:
+                reward = np.array([self._pay_one(mean)], _FLOAT)
+                return reward, {"final_obs": None, "regret": np.array([max(means) - mean])}
+        return super()._play(action)
+
     def expected_rewards(self) -> Array:
         if self._obs is None:
             self.reset()
@@ -200,7 +220,7 @@ class KnownMeans(BanditEnv):
 
 def checked_arms(action: Any, count: int, num_arms: int) -> Index:
     arms = with_shape("action", as_integers("action", action), (count,))
-    for extreme in (smallest(arms), largest(arms)):
+    for extreme in arms.tolist() if count <= 8 else (smallest(arms), largest(arms)):
         if not 0 <= extreme < num_arms:
             raise ValueError(f"action holds {extreme}, but the arms are 0 to {num_arms - 1}")
     return arms

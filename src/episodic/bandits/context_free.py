@@ -39,6 +39,9 @@ class Bernoulli(Gaussian):
     def _apply_action(self, action: Index) -> Array:
         return self.rng.random(self.num_envs) < super()._apply_action(action)
 
+    def _pay_one(self, mean: float) -> float:
+        return self.rng.random() < mean
+
 
 class Piecewise(Gaussian):
     """Piecewise stationary: the rows of `means` [phases, arms] take turns, round and round.

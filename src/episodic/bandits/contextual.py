@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from episodic.bandits.base import KnownMeans, checked_table
-from episodic.primitives.arrays import Array
+from episodic.primitives.arrays import Array, constant
 from episodic.primitives.checks import as_array, as_integers, real_number, whole_number, with_shape
 from episodic.primitives.nest import Nest
 from episodic.primitives.ragged import Ragged
 
+_ONE = constant(1, np.float32)
+
 
 def _features(rng: np.random.Generator, count: int, dim: int) -> Array:
     features = rng.random((count, dim), np.float32)
-    features *= 2
-    features -= 1
+    features += features
+    features -= _ONE
     return features
 
 

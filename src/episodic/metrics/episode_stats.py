@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from episodic.metrics import saved_sums
 from episodic.metrics.episode_sums import LENGTH, EpisodeSums
 from episodic.metrics.signals import Signals, shape_of_update
 from episodic.metrics.staging import Staging
 from episodic.primitives.arrays import INT, Array, Index, has_false, has_true
 from episodic.primitives.autoreset import Autoreset, reset_rows
-from episodic.primitives.checks import as_flags, conform, whole_number
+from episodic.primitives.checks import as_flags, whole_number
 from episodic.primitives.environments import autoreset_of
 from episodic.primitives.journal import Journal, locked
 from episodic.primitives.ragged import Ragged
@@ -65,6 +65,7 @@ class EpisodeStats(Saveable):
             None if episodes_per_env is None else whole_number("episodes_per_env", episodes_per_env)
         )
         self.journal = Journal()
+        self._lock = self.journal.lock
         self._autoreset = Autoreset(num_envs, autoreset)
         self._has_reset_rows = self.autoreset == "next_step"
         self._envs = np.arange(self.num_envs or 1)
@@ -126,7 +127,7 @@ class EpisodeStats(Saveable):
         further axis gives a return for each objective.
         """
         # This is `locked` written out, which takes a third of the time.
-        with self.journal.lock: self._update(reward, terminated, truncated, envs, signals)  # noqa: E701  # fmt: skip
+        with self._lock: self._update(reward, terminated, truncated, envs, signals)  # noqa: E701  # fmt: skip
 
     @locked
     def update_rollout(
@@ -137,7 +138,7 @@ class EpisodeStats(Saveable):
 
     def check(self, reward: Any, terminated: Any, truncated: Any) -> None:
         """Raise what `update` would raise for this step, and change nothing."""
-        with self.journal.lock: self._check(reward, terminated, truncated)  # noqa: E701  # fmt: skip
+        with self._lock: self._check(reward, terminated, truncated)  # noqa: E701  # fmt: skip
 
     def _check(self, reward: Any, terminated: Any, truncated: Any) -> None:
         if not self._progress.staging.put_reward(reward):
@@ -193,9 +194,11 @@ class EpisodeStats(Saveable):
         if self.num_envs is None:
             ended = ended[..., None]
         elif columns is not None:
-            ended = ended[..., columns]
+            ended = ended.take(columns, -1)
         if self._has_reset_rows:
             _, sums, staging, _ = self._progress
+            if ended.ndim == 1 and staging.ends and staging.ends[-1] is self._no_ends:
+                return ended
             resetting = np.frombuffer(staging.ends[-1], bool) if staging.ends else sums.resetting
             if envs is None:
                 reset_rows(resetting, ended, self._envs)
@@ -291,68 +294,19 @@ class EpisodeStats(Saveable):
 
         Averages and extremes are NaN until an episode ends. A signal's total counts every step.
         """
-        signals, sums = self._progress.signals or Signals(), self._sums()
-        recent = sums.recent.values.T.copy()  # NumPy reduces fastest along the last axis
-        recent = recent if recent.size else np.full((len(recent), 1), math.nan)
-        means = recent.sum(1) / recent.shape[1]
-        rewards = slice(1, 1 + signals.num_objectives)
-        extras = list(enumerate(signals.extras, rewards.stop))
-        return {
-            "average_return": means[rewards].reshape(signals.reward_shape).tolist(),
-            "average_episode_length": means.item(LENGTH),
-            **{f"average_{name}": means.item(row) for row, name in extras},
-            "environment_steps": sums.num_steps,
-            "number_of_episodes": sums.num_episodes,
-            "min_return": recent[rewards].min(1).reshape(signals.reward_shape).tolist(),
-            "max_return": recent[rewards].max(1).reshape(signals.reward_shape).tolist(),
-            **{f"total_{name}": sums.totals.item(row) for row, name in extras},
-        }
+        return self._sums().result(self._progress.signals or Signals())
 
     # Saving
 
     def guard(self) -> AbstractContextManager[Any]:
-        return self.journal.lock
+        return self._lock
 
     @locked
     def state(self) -> State:
-        signals, sums = self._progress.signals, self._sums()
-        order = _saved_order(signals or Signals())
-        return {
-            "arguments": [self.window, self.num_envs, self.autoreset, self.episodes_per_env],
-            "signals": list(signals.extras) if signals else None,
-            "reward_shape": list(signals.reward_shape) if signals else [],
-            "recent": sums.recent.values.T[order],
-            "running": sums.running[order],
-            "totals": sums.totals[order],
-            "counted": sums.counted,
-            "resetting": sums.resetting,
-            "environment_steps": sums.num_steps,
-            "number_of_episodes": sums.num_episodes,
-        }
+        arguments = [self.window, self.num_envs, self.autoreset, self.episodes_per_env]
+        return {"arguments": arguments} | saved_sums.state_of(self._sums(), self._progress.signals)
 
     def __setstate__(self, state: State) -> None:
         EpisodeStats.__init__(self, *state["arguments"])
-        signals = Signals(tuple(state.get("reward_shape", ())), tuple(state["signals"] or ()))
-        progress = self._new_progress(None if state["signals"] is None else signals, 0)
-        order, empty = np.argsort(_saved_order(signals)), progress.sums
-
-        def saved(name: str) -> Array:
-            like = getattr(empty, name)
-            return conform(name, state[name], like.dtype, like.shape).copy()
-
-        sums = EpisodeSums(
-            saved("running")[order],
-            saved("resetting"),
-            empty.recent.extended(state["recent"][order].T),
-            saved("totals")[order],
-            saved("counted"),
-            state["environment_steps"],
-            state["number_of_episodes"],
-        )
-        self._progress = progress._replace(sums=sums)
-
-
-def _saved_order(signals: Signals) -> list[int]:
-    """A saved state has the rewards first, then the length, and then the extra signals."""
-    rows = list(range(1, 1 + signals.num_signals))
-    return [*rows[: signals.num_objectives], LENGTH, *rows[signals.num_objectives :]]
+        progress = self._new_progress(saved_sums.signals_in(state), 0)
+        self._progress = progress._replace(sums=saved_sums.sums_in(state, progress.sums))

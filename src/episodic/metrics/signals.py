@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index
+from episodic.primitives.arrays import Array, Index, has_false
 from episodic.primitives.checks import as_array, conform, finite
 
 _DOUBLE = np.dtype(np.float64)
@@ -50,10 +50,16 @@ class Signals(NamedTuple):
             )
         reward = conform("reward", reward, _DOUBLE, shape + self.reward_shape)
         objectives = reward.reshape(*shape, self.num_objectives)
-        named = [("reward", objectives[..., number]) for number in range(self.num_objectives)]
-        named += [(name, conform(name, extras[name], _DOUBLE, shape)) for name in self.extras]
-        picked = ... if columns is None else (..., columns)
-        return np.array([finite(name, values[picked]) for name, values in named])
+        named = [("reward", objectives[..., number]) for number in range(objectives.shape[-1])]
+        for name in self.extras:
+            named.append((name, conform(name, extras[name], _DOUBLE, shape)))
+        if columns is not None:
+            named = [(name, values.take(columns, -1)) for name, values in named]
+        stacked = np.array([values for _, values in named])
+        if has_false(np.isfinite(stacked)):
+            for name, values in named:
+                finite(name, values)
+        return stacked
 
 
 def shape_of_update(terminated: Any, lead: tuple[int, ...], is_rollout: bool) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from episodic.primitives.arrays import Array
 
-MOST_ROWS = 512
+MOST_ROWS = 2048
 _NUMBERS = (float, int, np.float64, np.float32)
 
 
@@ -21,7 +21,7 @@ class Staging:
 
     __slots__ = ("_lead", "_rewards", "ends", "signals")
 
-    def __init__(self, signals: Array, lead: tuple[int, ...], rewards: list[Array]) -> None:
+    def __init__(self, signals: Array, lead: tuple[int, ...], rewards: Any) -> None:
         self.signals, self._lead, self._rewards = signals, lead, rewards
         self.ends: list[bytes] = []
 
@@ -29,9 +29,11 @@ class Staging:
     def allocate(cls, num_signals: int, lead: tuple[int, ...], takes_plain_steps: bool) -> Staging:
         """A plain step is one number as the reward of each environment, and no extra signal."""
         num_envs = math.prod(lead)
-        num_rows = min(MOST_ROWS, max(32, 131072 // num_envs))  # a megabyte stays in the cache
+        num_rows = min(MOST_ROWS, max(24, 262144 // num_envs))  # two megabytes for each signal
         signals = np.zeros((num_signals, num_rows, num_envs))
-        return cls(signals, lead, list(signals[0]) if takes_plain_steps else [])
+        rewards = signals[0, : num_rows if takes_plain_steps else 0]
+        # A list of rows, or a memoryview of numbers, is much faster to index than an array.
+        return cls(signals, lead, list(rewards) if lead else rewards.ravel().data)
 
     def emptied(self) -> Staging:
         """Another with no steps, on the same memory."""
@@ -44,12 +46,13 @@ class Staging:
     def put_reward(self, reward: Any) -> bool:
         """Write a plain step's finite floats to the next row. False: it needs a closer look."""
         try:
+            if not self._lead:
+                number = reward if type(reward) in _NUMBERS else math.nan
+                self._rewards[len(self.ends)] = number
+                return math.isfinite(number)
             row = self._rewards[len(self.ends)]
-        except IndexError:
+        except IndexError:  # it is full, or takes no plain steps
             return False
-        if not self._lead:
-            row[0] = number = reward if type(reward) in _NUMBERS else math.nan
-            return math.isfinite(number)
         if type(reward) is not np.ndarray or reward.shape != self._lead or reward.dtype.kind != "f":
             return False
         row[...] = reward
