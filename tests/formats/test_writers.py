@@ -59,11 +59,11 @@ def test_d4rl_is_written_as_it_was_published(tmp_path):
 def test_a_loss_is_refused_unless_it_is_accepted(tmp_path, layout, lengths):
     data = model_of([3, 3, 3], ["truncated", "truncated?", "terminated?"]).as_episodes()
     with pytest.raises(ValueError, match="cannot hold .*final observations.*lossy=True"):
-        ep.save(tmp_path / "out", data, layout)
+        ep.save(tmp_path / "out-v0", data, layout)
     assert not list(tmp_path.iterdir())
     with pytest.warns(UserWarning, match="final observations"):
-        ep.save(tmp_path / "out", data, layout, lossy=True)
-    assert ep.load(tmp_path / "out").lengths.tolist() == lengths
+        ep.save(tmp_path / "out-v0", data, layout, lossy=True)
+    assert ep.load(tmp_path / "out-v0").lengths.tolist() == lengths
 
 
 @pytest.mark.parametrize("layout", ["d4rl", "minari"])
@@ -77,7 +77,7 @@ def test_what_a_layout_cannot_hold_is_named(tmp_path, layout):
         (odd, "model"),
     ):
         with pytest.raises(ValueError, match=cause):
-            ep.save(tmp_path / "out", bad, layout)
+            ep.save(tmp_path / "out-v0", bad, layout)
     assert not list(tmp_path.iterdir())
 
 
@@ -117,7 +117,7 @@ def test_minari_reads_what_we_write(tmp_path):
         dataset = minari.load_dataset(name)
         assert_minari_reads(dataset, each)
         assert dataset.action_space == spaces.Discrete(12)
-        assert dataset[3].infos["deep"]["x"].tolist() == [0, 1, 2, 3]
+        assert dataset[3].infos["deep"]["x"].tolist() == [0, 0, 1, 2, 3]
 
 
 def test_frames_that_are_only_extras_need_no_newer_minari(tmp_path):
@@ -125,7 +125,7 @@ def test_frames_that_are_only_extras_need_no_newer_minari(tmp_path):
     ep.save(tmp_path / "video-v0", data, format="minari")
     dataset = minari.load_dataset("video-v0")
     assert dataset.minari_version == "0.5.3"
-    assert_same(dataset[0].infos["video"], data[0]["video"])
+    assert_same(dataset[0].infos["video"][1:], data[0]["video"])
 
 
 def test_a_published_dataset_survives_both_layouts(tmp_path):

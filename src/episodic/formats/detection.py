@@ -53,7 +53,7 @@ def _contents(evidence: Evidence) -> str:
     if not evidence.is_folder:
         return f"its keys are: {_listed(evidence.keys)}"
     contents = f"it holds: {_listed(evidence.names, 6)}"
-    if files := evidence.files(r".*\.npz"):
+    if files := evidence.npz_files:
         contents += f"; the keys of {files[0].name} are: {_listed(evidence.at(files[0]).keys)}"
     return contents
 

@@ -19,6 +19,8 @@ from episodic.formats.errors import blaming
 from episodic.formats.stored import Stored
 from episodic.primitives.nest import Path
 
+_DIGITS = re.compile("[0-9]+")
+
 
 class Evidence:
     """A file or a folder. Each part is opened when it is first asked for, and only once.
@@ -65,6 +67,10 @@ class Evidence:
         """The files directly in a folder whose whole names match a regular expression, in order."""
         matching = filter(re.compile(pattern).fullmatch, self.names)
         return [self.path / name for name in matching if (self.path / name).is_file()]
+
+    @functools.cached_property
+    def npz_files(self) -> list[pathlib.Path]:
+        return self.files(r".*\.npz")
 
     def json(self, path: str | pathlib.Path) -> Any:
         """The content of a JSON file: a string names one in this folder, and a Path any other."""
@@ -115,7 +121,7 @@ class Evidence:
         if self.is_hdf5:
             return self.hdf5.root
         names = self.zip.namelist() if self.is_npz else []
-        return dict.fromkeys(npz.path_of(name)[0] for name in names)
+        return dict.fromkeys(npz.path_of(name)[0] for name in names if name.endswith(".npy"))
 
     def has_keys(self, *keys: str) -> bool:
         return all(key in self.keys for key in keys)
@@ -131,9 +137,15 @@ class Evidence:
         return self.hdf5.attributes() if self.is_hdf5 else {}
 
 
-def in_number_order(name: str) -> list[str | int]:
-    """
+def in_number_order(name: str) -> str:
+    """A key to sort by.
+
     >>> sorted(["demo_10", "demo_9"], key=in_number_order)
     ['demo_9', 'demo_10']
     """
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
+    return _DIGITS.sub(_after_its_length, name)
+
+
+def _after_its_length(number: re.Match[str]) -> str:
+    digits = number[0].lstrip("0")
+    return chr(min(len(digits), 31)) + digits

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from episodic.formats.errors import blaming
-from episodic.primitives.arrays import Array
+from episodic.primitives.arrays import Array, offsets_of
 
 Run = tuple[int, int]  # the first row and the row after the last
 
@@ -24,6 +24,11 @@ class Stored:
     def nbytes(self) -> int:
         """The memory that reading it takes."""
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def working_bytes(self) -> int:
+        """The memory that reading a few rows takes."""
+        return self.nbytes
 
     def read_into(self, out: Array) -> None:
         """Fill a contiguous array of this shape and dtype."""
@@ -62,8 +67,58 @@ class Rows(Stored):
         super().__init__(whole.name, (count, *whole.shape[1:]), whole.dtype)
         self._whole, self._runs = whole, runs
 
+    @property
+    def nbytes(self) -> int:
+        return max(super().nbytes, self._whole.working_bytes)
+
     def read_into(self, out: Array) -> None:
         self._whole.read_runs_into(self._runs, out)
+
+
+class Concatenated(Stored):
+    """Arrays one after another. One that has no axis counts as a row."""
+
+    def __init__(self, parts: Sequence[Stored]) -> None:
+        self._parts = parts
+        self.offsets = offsets_of(np.array([part.shape[:1] or (1,) for part in parts])[:, 0])
+        shape = (int(self.offsets[-1]), *parts[0].shape[1:])
+        super().__init__(parts[0].name, shape, np.result_type(*{part.dtype for part in parts}))
+
+    @property
+    def working_bytes(self) -> int:
+        return max(part.nbytes for part in self._parts)
+
+    def read_into(self, out: Array) -> None:
+        self.read_runs_into([(0, self.shape[0])], out)
+
+    def read_runs_into(self, runs: Iterable[Run], out: Array) -> None:
+        copy_runs(runs, out, self._part_with)
+
+    def _part_with(self, row: int) -> tuple[int, Array]:
+        number = int(self.offsets.searchsorted(row, "right")) - 1
+        part = self._parts[number]
+        if part.shape[1:] != self.shape[1:]:
+            raise ValueError(
+                f"{part.name} has rows of shape {part.shape[1:]}, not {self.shape[1:]}"
+            )
+        return int(self.offsets[number]), np.atleast_1d(part.read())
+
+
+def copy_runs(
+    runs: Iterable[Run], out: Array, block_with: Callable[[int], tuple[int, Array]]
+) -> None:
+    """Fill `out` with runs that do not overlap, from blocks that are each read once, in order.
+
+    `block_with(row)` gives the first row of a block that holds this row, and the block.
+    """
+    start, block = 0, out[:0]
+    for (row, stop), target in sorted(targets_of(runs, out), key=lambda pair: pair[0]):
+        while row < stop:
+            if row >= start + len(block):
+                start, block = block_with(row)
+            part = block[row - start : stop - start]
+            target[: len(part)] = part
+            row, target = row + len(part), target[len(part) :]
 
 
 def targets_of(runs: Iterable[Run], out: Array) -> Iterable[tuple[Run, Array]]:

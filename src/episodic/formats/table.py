@@ -13,6 +13,8 @@ _LAYOUTS = (
     "robomimic",
     "ogbench",
     "dreamer",
+    "d3rlpy_before_1",
+    "steps",
 )
 FORMATS: tuple[Format, ...] = tuple(
     importlib.import_module(f"episodic.formats.layouts.{module}").FORMAT for module in _LAYOUTS

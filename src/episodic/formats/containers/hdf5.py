@@ -7,7 +7,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import h5py
@@ -16,12 +16,13 @@ from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
 
 from episodic.formats.containers import heaps, inflate
 from episodic.formats.errors import blaming
-from episodic.formats.stored import Stored
+from episodic.formats.stored import Run, Stored, copy_runs
 from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
 
 _INSIDE = (h5l.TYPE_HARD, h5l.TYPE_SOFT)
 _TUPLE_PLACE = re.compile(r"_index_(\d+)")
+_BLOCK_BYTES = 1 << 16
 _METADATA_CACHE = 1 << 17  # bytes; each header is read once, and a large cache only gets cold
 
 
@@ -49,8 +50,7 @@ class Hdf5:
         self.file, self._closing = file, closing
         self._types: dict[bytes, tuple[np.dtype[Any], Any]] = {}
         self._openers: dict[bytes, Any] = {}  # by link
-        self.group_names: dict[int, bytes] = {}  # by address
-        self.root = Group(self, b"", file.id)
+        self.root = Group(self, b"", file.id, {})
 
     @functools.cached_property
     def external_link(self) -> bytes | None:
@@ -87,63 +87,109 @@ class Hdf5:
         return self._closing.enter_context(h5py.File(raw, "r"))
 
     def attributes(self, name: str = "/") -> dict[str, Any]:
-        found = {}
-        for key in self.file[name].attrs:
-            with blaming(f"the attribute {text(key)}"):
-                attributes = self.guarded[name].attrs
-                heaps.require_sound_type(attributes.get_id(key).get_type())
-                found[text(key)] = plain(attributes[key])
-        return found
+        return {text(key): self.attribute(name, key) for key in self.file[name].attrs}
+
+    def attribute(self, name: str | bytes, key: str | bytes) -> Any:
+        """One attribute of any type, of the group with this name."""
+        with blaming(f"the attribute {text(key)}"):
+            attributes = self.guarded[name].attrs
+            heaps.require_sound_type(attributes.get_id(key).get_type())
+            return plain(attributes[key])
+
+
+class Link(NamedTuple):
+    name: bytes
+    kind: int
+    address: int
 
 
 class Group:
-    """Keys are as in a path: Minari's `_index_0` is place 0 of a tuple."""
+    """Keys are as in a path: Minari's `_index_0` is place 0 of a tuple.
 
-    def __init__(self, file: Hdf5, prefix: bytes, node: Any) -> None:
+    `in`, iteration and `open` remember nothing, so a group of a million episodes stays small.
+    """
+
+    def __init__(self, file: Hdf5, prefix: bytes, node: Any, seen: dict[int, bytes]) -> None:
         self._file, self._prefix, self._node = file, prefix, node
-        links: list[tuple[bytes, int, int]] = []
-        node.links.iterate(lambda key, info: links.append((key, info.type, info.u)), info=True)
-        self.links = {_key_of(text(link[0])): link for link in links}
-        for key, kind, _ in links:
-            if kind not in _INSIDE:
-                raise _outside(text(prefix + key), "an external link")
+        self._seen = seen  # the names of the groups opened so far, by address, to catch loops
+
+    @property
+    def name(self) -> str:
+        return text(self._prefix[:-1])
+
+    @functools.cached_property
+    def links(self) -> dict[str | int, Link]:
+        links: list[Link] = []
+        self._node.links.iterate(
+            lambda name, info: links.append(Link(name, info.type, info.u)), info=True
+        )
+        for link in links:
+            if link.kind not in _INSIDE:
+                raise _outside(text(self._prefix + link.name), "an external link")
+        return {_key_of(text(link.name)): link for link in links}
+
+    def _link(self, key: object) -> Link | None:
+        if "links" in vars(self):
+            return self.links.get(key)  # type: ignore[call-overload, no-any-return]
+        name = (key if isinstance(key, str) else f"_index_{key}").encode()
+        if name in (b"", b".") or b"/" in name or not self._node.links.exists(name):
+            return self.links.get(str(key)) if b"\\" in name else None  # escaped by `text`
+        info = self._node.links.get_info(name)
+        if info.type not in _INSIDE:
+            raise _outside(text(self._prefix + name), "an external link")
+        return Link(name, info.type, info.u)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.links
+        return self._link(key) is not None
 
     def __iter__(self) -> Iterator[str | int]:
-        return iter(self.links)
+        names: list[bytes] = []
+        self._node.links.iterate(names.append)
+        names.reverse()
+        while names:
+            yield _key_of(text(names.pop()))
 
     def __len__(self) -> int:
-        return len(self.links)
+        return int(self._node.get_num_objs())
 
     def has_numbered(self, prefix: str) -> bool:
         """Whether a key is this prefix and a number, such as "episode_0"."""
-        return any(re.fullmatch(rf"{prefix}[0-9]+", str(key)) for key in self)
+        pattern = re.compile(re.escape(prefix).encode() + b"[0-9]+")
+        return bool(self._node.links.iterate(pattern.fullmatch)[0])
 
     def open(self, key: str | int) -> Group | Dataset | None:
         """None if there is no such key, or it names a type."""
-        child = self._open_unchecked(key)
+        child = self._open_unchecked(self._link(key), self._seen)
         return Dataset(*child) if isinstance(child, Unchecked) else child
 
-    def _open_unchecked(self, key: str | int) -> Group | Unchecked | None:
-        if key not in self.links:
+    def open_episode(self, key: str) -> Group:
+        """A group of which this one keeps no trace."""
+        child = self._open_unchecked(self._link(key), {})
+        if not isinstance(child, Group):
+            raise ValueError(
+                f"{text(self._prefix)}{key} must be a group, as the other episodes are"
+            )
+        return child
+
+    def _open_unchecked(
+        self, link: Link | None, seen: dict[int, bytes]
+    ) -> Group | Unchecked | None:
+        if link is None:
             return None
-        link, kind, address = self.links[key]
-        file, name = self._file, self._prefix + link
-        if kind == h5l.TYPE_SOFT and file.external_link:  # the link may lead through it
+        file, name = self._file, self._prefix + link.name
+        if link.kind == h5l.TYPE_SOFT and file.external_link:  # the link may lead through it
             raise _outside(text(file.external_link), "an external link")
-        node = file.child(self._node, link, name)
+        node = file.child(self._node, link.name, name)
         if isinstance(node, h5d.DatasetID):
             return Unchecked(file, name, node)
         if not isinstance(node, h5g.GroupID):
             return None
-        if kind == h5l.TYPE_SOFT or file.group_names.setdefault(address, name) != name:
+        if link.kind == h5l.TYPE_SOFT or seen.setdefault(link.address, name) != name:
             raise ValueError(f"{text(name)} is a second link to a group; store it once")
-        return Group(file, name + b"/", node)
+        return Group(file, name + b"/", node, seen)
 
     def groups(self) -> Iterator[tuple[str, Group]]:
-        children = ((str(key), self.open(key)) for key in self.links)
+        children = ((str(key), self.open(key)) for key in self)
         return ((key, child) for key, child in children if isinstance(child, Group))
 
     def arrays(self, keys: Iterable[str | int] | None = None) -> dict[Path, Stored]:
@@ -153,25 +199,34 @@ class Group:
     def unchecked(self, keys: Iterable[str | int] | None = None) -> dict[Path, Unchecked]:
         found: dict[Path, Unchecked] = {}
         for key in self.links if keys is None else keys:
-            child = self._open_unchecked(key)
+            child = self._open_unchecked(self._link(key), self._seen)
             if isinstance(child, Group):
                 found |= {(key, *path): array for path, array in child.unchecked().items()}
             elif child is not None:
                 found[key,] = child
         return found
 
+    def attributes(self, skip: Collection[Path] = ()) -> dict[Path, Any]:
+        """The attributes by path, as a "/" in a name nests them. Numbers come as arrays."""
+        names: list[bytes] = []
+        h5a.iterate(self._node, names.append)
+        paths = {_path_of(name): name for name in names}
+        return {path: self._attribute(name) for path, name in paths.items() if path not in skip}
+
+    def _attribute(self, name: bytes) -> Any:
+        attribute = h5a.open(self._node, name)
+        dtype, memory_type = self._file.types_of(attribute)
+        if dtype.kind not in "biufc" or (shape := attribute.shape) is None:
+            return self._file.attribute(self._prefix or b"/", name)
+        value = np.zeros(shape, dtype)
+        attribute.read(value, memory_type)
+        return value
+
     def number(self, key: str) -> Any:
         """The attribute if it is one whole number or float, or None."""
-        try:
-            attribute = h5a.open(self._node, key.encode())
-        except KeyError:
-            return None
-        dtype, memory_type = self._file.types_of(attribute)
-        if dtype.kind not in "iuf" or attribute.get_storage_size() != dtype.itemsize:
-            return None
-        value = np.zeros((), dtype)
-        attribute.read(value, memory_type)
-        return value.item()
+        value = self._attribute(key.encode()) if h5a.exists(self._node, key.encode()) else None
+        is_number = isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "iuf"
+        return np.asarray(value).item() if is_number else None
 
 
 class Unchecked(NamedTuple):
@@ -214,13 +269,41 @@ class Dataset(Stored):
             out[...] = dataset[()]
             return
         node, self._node = self._node or h5d.open(self._file.file.id, self._link), None
-        if not (self._chunk and out.nbytes >= inflate.WORTH_IT and inflate.read_into(node, out)):
+        is_large = self._chunk and out.nbytes >= inflate.WORTH_IT
+        if not (is_large and inflate.read_into(self._file.file.id, node, out)):
             node.read(h5s.ALL, h5s.ALL, out, self._memory_type)
 
+    @property
+    def _block_rows(self) -> int:
+        """The rows to read at a time, which are whole chunks, so that none is unpacked twice."""
+        chunk_rows = self._chunk[0] if self._chunk else 1
+        chunk_bytes = chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return chunk_rows * max(1, _BLOCK_BYTES // max(1, chunk_bytes))
+
+    @property
+    def working_bytes(self) -> int:
+        if self.dtype.hasobject or not self.shape or self.shape[0] <= self._block_rows:
+            return self.nbytes
+        block = self._block_rows * math.prod(self.shape[1:])
+        return max(block, math.prod(self._chunk or ())) * self.dtype.itemsize
+
+    def read_runs_into(self, runs: Iterable[Run], out: Array) -> None:
+        if self.dtype.hasobject or not out.size:
+            return super().read_runs_into(runs, out)
+        node, step = self._node or h5d.open(self._file.file.id, self._link), self._block_rows
+
+        def block_with(row: int) -> tuple[int, Array]:
+            start = row - row % step
+            block = np.empty((min(step, self.shape[0] - start), *self.shape[1:]), self.dtype)
+            space = node.get_space()
+            space.select_hyperslab((start,) + (0,) * (block.ndim - 1), block.shape)
+            node.read(h5s.create_simple(block.shape), space, block, self._memory_type)
+            return start, block
+
+        copy_runs(runs, out, block_with)
+
     def last_row(self) -> Array:
-        if self.nbytes < 1 << 16 or self.dtype.hasobject:
-            return super().last_row()
-        return np.asarray(self._file.file[self._link][-1:], self.dtype)
+        return self.read()[-1:] if self.nbytes <= 2 * _BLOCK_BYTES else super().last_row()
 
 
 class Strings(Stored):
@@ -247,6 +330,11 @@ def text(value: bytes | str) -> str:
 def _key_of(part: str) -> str | int:
     place = _TUPLE_PLACE.fullmatch(part)
     return int(place[1]) if place else part
+
+
+@functools.lru_cache(1024)
+def _path_of(name: bytes) -> Path:
+    return tuple(map(_key_of, text(name).split("/")))
 
 
 def name_in_file(path: Path) -> str:

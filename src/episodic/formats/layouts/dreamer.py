@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import pathlib
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,80 +17,138 @@ from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
+from episodic.formats.reading.grouped import Arrays
+from episodic.formats.reading.per_episode import PerEpisode, whole_episode_paths
+from episodic.formats.reading.usual_names import BOUNDARY_NAMES, USUAL_NAMES
 from episodic.formats.record import Format
 from episodic.formats.stored import Stored
 from episodic.primitives import nest
+from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
-from episodic.sources import assemble
 from episodic.sources.episodes import Episodes
 
-_V3_CHUNK = re.compile(r"\d{8}T\d{6}\w*-\w+-\w+-\d+\.npz")
-_LED_HERE = ("action", "reward", "discount", "logprob", "terminated")
+_EPISODE_NAME = re.compile(r"\d{8}T\d{6}[-_]\w+[-_]\d+\.npz$")  # the time, an id and the length
+_V3_CHUNK_NAME = re.compile(r"\d{8}T\d{6}\w*-\w+-\w+-\d+\.npz")
+_LED_TO_ROW = ("action", "reward", "discount", "logprob", "terminated")
+_NOT_OBSERVED = re.compile("|".join([*_LED_TO_ROW, "log", "log_.*"]))
+_MARKERS = ("is_first", "is_last", "is_terminal", "discount")  # each writer has some of these
+_FOREIGN_KEYS = {*USUAL_NAMES["next_obs"], *BOUNDARY_NAMES} - {*_MARKERS}
+_ADVICE = 'If row t holds the action and the reward that led to it, pass format="dreamer".'
 
 
 def _files(evidence: Evidence) -> list[pathlib.Path]:
-    return [evidence.path] if evidence.is_npz else evidence.files(r".*\.npz")
+    return [evidence.path] if evidence.is_npz else evidence.npz_files
 
 
 def resembles(evidence: Evidence) -> bool:
     files = _files(evidence)
-    if not files or any(_V3_CHUNK.fullmatch(file.name) for file in files):
+    if not files or _V3_CHUNK_NAME.fullmatch(files[0].name):
         return False
-    first = evidence.at(files[0])
-    return first.has_keys("action") and not first.has_keys("stepid")
+    with blaming(files[0].name):
+        first = evidence.at(files[0])
+        return first.has_keys("action") and not first.has_keys("stepid")
+
+
+def doubt(evidence: Evidence) -> str | None:
+    """The first file is judged here, and each of the others as it is read."""
+    first = _files(evidence)[0]
+    return None if _is_dreamers(first.name, evidence.at(first).arrays) else _ADVICE
+
+
+def _is_dreamers(name: str, arrays: Arrays) -> bool:
+    """Whether row 0 is a dummy. Many home-made files have these keys and a step on every row."""
+    keys = {path[0] for path in arrays}
+    actions, rewards = nest.under(arrays, "action").values(), nest.under(arrays, "reward").values()
+    if keys & _FOREIGN_KEYS or not (actions and rewards and all(map(_starts_with_zeros, rewards))):
+        return False
+    if "discount" in keys and _EPISODE_NAME.search(name):
+        return True
+    # With no marker the zeros are the only sign, and action 0 of a few choices is no sign at all.
+    has_float_actions = all(array.dtype.kind == "f" for array in actions)
+    if keys.isdisjoint(_MARKERS) and (keys & {*USUAL_NAMES["obs"]} or not has_float_actions):
+        return False
+    return all(map(_starts_with_zeros, actions))
+
+
+def _starts_with_zeros(array: Stored) -> bool:
+    if array.dtype.kind not in "biuf" or array.shape[:1] in ((), (0,)):
+        return False
+    return not LoadOptions().read_one(array).take(0, 0).any()
 
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
-    groups, lengths = {}, {}
+    episodes, lengths = {}, {}
     for file in options.chosen(_files(evidence)):
         with blaming(file.name):
             arrays = npz.arrays(file, f"{file.name}:")
             fields.require(arrays, ["action", "reward"], "an episode file")
-            lengths[file.name] = fields.common_rows(arrays.values()) - 1
-            groups[file.name] = _as_fields(arrays, options)
+            _require_one_episode(arrays, options)
+            if options.format is None and not _is_dreamers(file.name, arrays):
+                raise ValueError(f"unlike the first file, it has no dummy first row. {_ADVICE}")
+            lengths[file.name] = fields.common_rows(nest.under(arrays, "action").values()) - 1
+            episodes[file.name] = arrays
+
+    samples = [(episodes[name], lengths[name]) for name in grouped.extremes(lengths)]
+    whole = {path for path in whole_episode_paths(samples) if not _is_known(path)}
+    labels = PerEpisode(len(episodes), options)
+
+    def steps() -> Iterator[Arrays]:
+        for number, arrays in enumerate(episodes.values()):
+            labels.add_arrays(number, {path: arrays.pop(path) for path in whole & arrays.keys()})
+            named = _as_fields(arrays)
+            chosen = [*nest.under(named, "action"), *options.wanted(named)]
+            fields.common_rows(named[path] for path in chosen)
+            yield named
 
     def spare(path: Path) -> int:
-        return grouped.FIRST if path[0] in _LED_HERE else grouped.LAST
+        return grouped.FIRST if path[0] in _LED_TO_ROW else grouped.LAST
 
-    columns, offsets, spares = grouped.join(groups.values(), lengths, options, spare, threads=True)
-    others = {("final", *p): c for p, c in spares.items() if p[0] not in ("obs", *_LED_HERE)}
-    labels = {"name": np.array(list(groups), str), **nest.unflatten(others)}
-    if ("terminated",) in columns:
-        columns["terminated",] = assemble.flag_column("is_terminal", columns["terminated",])
-    return fields.as_episodes(columns, offsets, nest.under(spares, "obs"), per_episode=labels)
+    columns, offsets, spares = grouped.join(steps(), lengths, options, spare, threads=True)
+    finals = {path: rows for path, rows in spares.items() if path[0] not in _LED_TO_ROW}
+    per_episode = {**labels.arrays(), "name": np.array(list(episodes), str)}
+    return fields.as_episodes(
+        columns, offsets, finals, per_episode=per_episode | fields.final_rows(finals)
+    )
 
 
-def _as_fields(arrays: dict[Path, Stored], options: LoadOptions) -> dict[Path, Stored]:
+def _is_known(path: Path) -> bool:
+    return path[0] in (*_LED_TO_ROW, *_MARKERS, "obs", "observation", "image")
+
+
+def _require_one_episode(arrays: Arrays, options: LoadOptions) -> None:
+    for key, inner_rows in (("is_first", slice(1, None)), ("is_last", slice(-1))):
+        if (key,) in arrays and np.ravel(options.read_one(arrays[key,]))[inner_rows].any():
+            raise ValueError(
+                f"{key} is set on an inner row, so it is a chunk, as in official DreamerV3, not an "
+                "episode"
+            )
+
+
+def _as_fields(arrays: Arrays) -> Arrays:
     """`observation` is the observation; without it, every key that says nothing else is."""
-    arrays.pop(("is_last",), None)
-    if ("is_first",) in arrays and options.read({0: arrays.pop(("is_first",))})[0][1:].any():
-        raise ValueError(
-            "is_first is set after row 0, so it is a chunk, as in official DreamerV3, not an "
-            "episode"
-        )
+    arrays = {path: a for path, a in arrays.items() if path[0] not in ("is_first", "is_last")}
     if ("is_terminal",) not in arrays and ("discount",) in arrays:
         arrays["is_terminal",] = _EndsOnZero(arrays["discount",])
     arrays = fields.renamed(arrays, {"observation": "obs", "is_terminal": "terminated"})
     if nest.under(arrays, "obs"):
         return arrays
-    apart = re.compile("|".join([*_LED_HERE, "log", "log_.*"]))
-    return {p if apart.fullmatch(str(p[0])) else ("obs", *p): array for p, array in arrays.items()}
+    return {p if _NOT_OBSERVED.fullmatch(str(p[0])) else ("obs", *p): a for p, a in arrays.items()}
 
 
 class _EndsOnZero(Stored):
     """Flags that are set on the last row if its discount is 0."""
 
     def __init__(self, discount: Stored) -> None:
-        self._discount, self.name = discount, discount.name
-        self.shape, self.dtype = discount.shape[:1], np.dtype(bool)
+        super().__init__(discount.name, discount.shape[:1], np.dtype(bool))
+        self._discount = discount
 
     @property
     def nbytes(self) -> int:
         return self._discount.nbytes
 
-    def read_into(self, out: np.ndarray[tuple[int], np.dtype[np.bool_]]) -> None:
+    def read_into(self, out: Array) -> None:
         out[:] = False
         out[-1] = not self._discount.last_row().any()
 
 
-FORMAT = Format(name="dreamer", resembles=resembles, read=read)
+FORMAT = Format(name="dreamer", resembles=resembles, doubt=doubt, read=read)

@@ -6,56 +6,58 @@ import numpy as np
 
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
-from episodic.formats.reading import fields
-from episodic.formats.reading.fields import compacted
+from episodic.formats.reading import fields, flat
+from episodic.formats.reading.usual_names import BOUNDARY_NAMES, USUAL_NAMES
 from episodic.formats.record import Format
-from episodic.primitives import nest
-from episodic.sources import assemble
+from episodic.primitives.arrays import Array
 from episodic.sources.boundaries import offsets_from_ends
 from episodic.sources.episodes import Episodes
 
 NAMES = {"observations": "obs", "actions": "action"}
+# A file with one of these was written by something else, which may keep a step on every row.
+_FOREIGN_KEYS = {*USUAL_NAMES["reward"], *USUAL_NAMES["next_obs"], *BOUNDARY_NAMES} - {"terminals"}
 
 
 def resembles(evidence: Evidence) -> bool:
-    return evidence.is_npz and evidence.has_keys(*NAMES, "terminals")
+    has_pairs = evidence.has_keys("next_observations")
+    return evidence.is_npz and evidence.has_keys(*NAMES, "terminals") and not has_pairs
 
 
 def doubt(evidence: Evidence) -> str | None:
-    return "OGBench's files have no rewards." if evidence.has_keys("rewards") else None
+    if not any(map(evidence.has_keys, [*_FOREIGN_KEYS, "infos", "metadata", "discrete_action"])):
+        ends = _ends(evidence, LoadOptions())
+        if ends[-1:].all() and (np.diff(offsets_from_ends(ends)) > 1).all():
+            return None
+    return 'If the last row of an episode only holds its final observation, pass format="ogbench".'
+
+
+def _ends(evidence: Evidence, options: LoadOptions) -> Array:
+    """In OGBench's compact form, `terminals` marks two rows, and `valids` is 0 on the last."""
+    fields.require(evidence.arrays, [*NAMES, "terminals"], "an OGBench file")
+    if ("valids",) in evidence.arrays:
+        return ~flat.read_flags(evidence.arrays["valids",], options)
+    return flat.read_flags(evidence.arrays["terminals",], options)
 
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
-    arrays = evidence.arrays
-    fields.require(arrays, [*NAMES, "terminals"], "an OGBench file")
-    count = fields.common_rows(arrays.values())
-    arrays = fields.renamed(arrays, NAMES)
-    terminals = arrays.pop(("terminals",))
-    chosen = {path: fields.as_field(arrays[path], options) for path in options.wanted(arrays)}
-    columns = options.read(chosen | {("terminals",): terminals})
-    ends = assemble.flag_column("terminals", columns.pop(("terminals",)))
-
+    ends = _ends(evidence, options)
+    arrays = fields.renamed(evidence.arrays, NAMES | {"rewards": "reward"})
+    about = {path: arrays.pop(path) for path in list(arrays) if not arrays[path].shape}
+    flags = [arrays.pop((key,)) for key in ("terminals", "valids") if (key,) in arrays]
+    fields.common_rows([*(arrays[path] for path in options.wanted(arrays)), *flags])
     rows = offsets_from_ends(ends)
-    last = rows[1:] - 1
-    if count and not ends[-1]:
-        fields.note_unflagged_tail(options, count - rows[-2])
-    if (last == rows[:-1]).any():
-        raise ValueError(
-            f"row {last[last == rows[:-1]][0]} is an episode of one observation and no step"
-        )
-    is_step = np.ones(count, bool)
-    is_step[last] = False
-    finals = {path: column.take(last, 0) for path, column in columns.items() if path[0] != "action"}
-    columns = {path: compacted(column, is_step) for path, column in columns.items()}
-    columns["terminated",] = np.zeros(count - len(last), bool)
-    others = {("final", *path): final for path, final in finals.items() if path[0] != "obs"}
-    data = fields.as_episodes(
-        columns,
-        rows - np.arange(len(rows)),
-        nest.under(finals, "obs"),
-        per_episode=nest.unflatten(others),
+    if len(alone := rows[:-1][np.diff(rows) == 1]):
+        raise ValueError(f"row {alone[0]} is an episode of one observation and no step")
+    if not ends[-1:].all():
+        flat.note_unflagged_tail(options, rows[-1] - rows[-2])
+    cut = flat.cut_with_final_rows(arrays, rows[:-1], rows[1:], options)
+    return fields.as_episodes(
+        cut.columns,
+        cut.offsets,
+        cut.finals,
+        metadata=fields.read_metadata(about, options),
+        per_episode=fields.final_rows(cut.finals),
     )
-    return data if options.episodes is None else data[options.chosen_indices(len(data))]
 
 
 FORMAT = Format(name="ogbench", resembles=resembles, doubt=doubt, read=read)

@@ -1,25 +1,30 @@
-"""robomimic's demonstrations. A group is an episode, and `dones` is a flag on each step."""
+"""robomimic's demonstrations, and those of Isaac Lab and LIBERO, which follow its layout.
+
+A group is an episode, and `dones` is a flag on each step.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, plain
+from episodic.formats.containers.hdf5 import Group, checked, plain
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
+from episodic.formats.reading.per_episode import PerEpisode, whole_episode_paths
 from episodic.formats.record import Format
 from episodic.formats.stored import Stored
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
-from episodic.sources import assemble
 from episodic.sources.episodes import Episodes
 
 NAMES = {"actions": "action", "rewards": "reward", "dones": "terminated"}
+_STEP_KEYS = (*NAMES, "obs", "next_obs", "states")
 
 
 def resembles(evidence: Evidence) -> bool:
@@ -28,66 +33,95 @@ def resembles(evidence: Evidence) -> bool:
 
 
 def read(evidence: Evidence, options: LoadOptions, mask: str | None = None) -> Episodes:
-    file = evidence.hdf5
-    data, listed = file.root.open("data"), file.root.open("mask")
+    data, masks = evidence.hdf5.root.open("data"), _masks(evidence.hdf5.root, options)
     assert isinstance(data, Group)  # that is how the format is told
-    listings = options.read(listed.arrays() if isinstance(listed, Group) else {})
-    masks = {nest.name_of(path): set(plain(names.ravel())) for path, names in listings.items()}
     if mask is not None and mask not in masks:
         raise ValueError(f"there is no mask {mask!r}; the masks are {sorted(masks)}")
     groups = grouped.episode_groups(data, lambda name: mask is None or name in masks[mask], options)
-    last_rows: list[dict[Path, Array]] = []
+    lengths, empty_keys = {}, set()
+    for name, group in groups.items():
+        lengths[name] = grouped.rows_in(group, "actions")
+        if "states" in group and not any(map(_has_values, group.arrays(["states"]).values())):
+            empty_keys.add("states")  # as from a simulator whose state cannot be read
+    whole = _whole_episode_paths(groups, lengths)
+    labels, last_rows = PerEpisode(len(groups), options), PerEpisode(len(groups), options)
+    known = np.zeros(len(groups), bool)
 
     def demonstrations() -> Iterator[grouped.Arrays]:
-        for group in groups.values():
-            arrays = group.arrays()
-            fields.common_rows(arrays.values())
-            following = {("obs", *p[1:]): arrays.pop(p) for p in nest.under(arrays, "next_obs")}
-            arrays = fields.renamed(arrays, NAMES)
+        for number, group in enumerate(groups.values()):
+            unchecked = group.unchecked(key for key in group.links if key not in empty_keys)
+            own = checked({path: unchecked.pop(path) for path in list(unchecked) if path in whole})
+            labels.add_arrays(number, {path: a for path, a in own.items() if _has_values(a)})
+            labels.add(number, group.attributes(skip=labels.left_out))
+            next_obs = {
+                ("obs", *path[1:]): unchecked.pop(path)
+                for path in nest.under(unchecked, "next_obs")
+            }
+            named = fields.renamed(unchecked, NAMES)
+            arrays = checked({path: named[path] for path in options.wanted(named)})
             yield arrays  # after which their sizes are known to be safe
-            paths = [path for path in options.wanted(arrays) if path in following]
-            last_rows.append({path: _last_row(following[path], arrays[path]) for path in paths})
+            obs = nest.under(arrays, "obs")
+            known[number] = bool(obs) and obs.keys() <= next_obs.keys()
+            for path, array in checked({p: next_obs[p] for p in obs if known[number]}).items():
+                last_rows.add(number, {path: _last_row(array, obs[path], options)})
 
-    lengths = {name: _length(name, group) for name, group in groups.items()}
-    columns, offsets, _ = grouped.join(demonstrations(), lengths, options, lambda _: None)
-    if ("terminated",) in columns:
-        columns["terminated",] = assemble.flag_column("dones", columns["terminated",])
-
-    obs = nest.under(columns, "obs")
-    known = np.array([bool(obs) and obs.keys() == rows.keys() for rows in last_rows], bool)
-    finals = {path: column.take(offsets[1:] - 1, 0) for path, column in obs.items()}
-    for number in np.flatnonzero(known):
-        for path, final in finals.items():
-            final[number] = last_rows[number][path][0]
-
-    metadata = file.attributes("data")
-    if "env_args" in metadata:
-        metadata["env_args"] = json.loads(metadata["env_args"])
-    labels = {
-        "name": np.array(list(groups), str),
+    columns, offsets, _ = grouped.join(demonstrations(), lengths, options, lambda path: None)
+    names = list(groups)
+    per_episode = labels.arrays() | {
+        "name": np.array(names, str),
         "mask": {
-            key: np.array([name in names for name in groups], bool) for key, names in masks.items()
+            key: np.array([n in listed for n in names], bool) for key, listed in masks.items()
         },
     }
     return fields.as_episodes(
         columns,
         offsets,
-        finals,
+        last_rows.columns,
         known,
-        metadata=metadata,
-        per_episode=labels,
+        metadata=_metadata(evidence, options),
+        per_episode=per_episode,
     )
 
 
-def _length(name: str, group: Group) -> int:
-    fields.require(zip(group.links), ["actions"], name)
-    return fields.common_rows(group.arrays(["actions"]).values())
+def _masks(root: Group, options: LoadOptions) -> dict[str, set[str]]:
+    """The names of the demonstrations in each mask."""
+    group = root.open("mask")
+    listings = options.read(group.arrays() if isinstance(group, Group) else {})
+    return {nest.name_of(path): set(plain(names.ravel())) for path, names in listings.items()}
 
 
-def _last_row(next_obs: Stored, obs: Stored) -> Array:
+def _has_values(array: Stored) -> bool:
+    return 0 not in array.shape and not getattr(array, "is_null", False)
+
+
+def _whole_episode_paths(groups: Mapping[str, Group], lengths: Mapping[str, int]) -> set[Path]:
+    samples = []
+    for name in grouped.extremes(lengths):
+        group = groups[name]
+        samples.append((group.arrays(key for key in group if key not in _STEP_KEYS), lengths[name]))
+    initial = {path for arrays, _ in samples for path in nest.under(arrays, "initial_state")}
+    return initial | whole_episode_paths(samples)
+
+
+def _last_row(next_obs: Stored, obs: Stored, options: LoadOptions) -> Any:
     if next_obs.shape != obs.shape:
         raise ValueError(f"{next_obs.name} has shape {next_obs.shape}, not {obs.shape}")
-    return next_obs.last_row()
+    return fields.as_field(next_obs, options).last_row()[0]
+
+
+def _metadata(evidence: Evidence, options: LoadOptions) -> dict[str, Any]:
+    metadata = evidence.hdf5.attributes("data")
+    if isinstance(metadata.get("env_args"), str):
+        with contextlib.suppress(json.JSONDecodeError):  # it then stays text
+            metadata["env_args"] = json.loads(metadata["env_args"].encode())
+    if "bddl_file_name" in metadata:
+        options.note(
+            "obs_after_action",
+            "this is a LIBERO file, where each observation was recorded after its row's action",
+            "The rows are the file's own, as LIBERO trains on them. The action that was taken on "
+            "an observation is in the next row.",
+        )
+    return metadata
 
 
 FORMAT = Format(name="robomimic", resembles=resembles, read=read, read_options=("mask",))

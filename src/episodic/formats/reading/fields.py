@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from episodic.formats.containers.hdf5 import Dataset, Strings
-from episodic.formats.options import LoadOptions
+from episodic.formats.containers.hdf5 import Dataset, Strings, plain
+from episodic.formats.options import Item, LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, pieces
+from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Nest, Path
 from episodic.sources.episodes import Episodes
 
@@ -23,7 +23,7 @@ def require(arrays: Iterable[Path], keys: Iterable[str], what: str) -> None:
         raise ValueError(f"{what} needs {', '.join(missing)}, but has {nest.names_of(present)}")
 
 
-def renamed(arrays: Mapping[Path, Stored], names: Mapping[str, str]) -> dict[Path, Stored]:
+def renamed(arrays: Mapping[Path, Item], names: Mapping[str, str]) -> dict[Path, Item]:
     """With the top-level keys translated. The others stay as they are."""
     present = {path[0] for path in arrays}
     for theirs, ours in names.items():
@@ -32,16 +32,22 @@ def renamed(arrays: Mapping[Path, Stored], names: Mapping[str, str]) -> dict[Pat
     return {(names.get(str(path[0]), path[0]), *path[1:]): array for path, array in arrays.items()}
 
 
+def _is_text_of_varying_length(array: Stored) -> bool:
+    return isinstance(array, Dataset) and array.vlen in (str, bytes)
+
+
+def is_readable(array: Stored) -> bool:
+    return array.dtype.kind in "biufcSU" or _is_text_of_varying_length(array)
+
+
 def as_field(array: Stored, options: LoadOptions) -> Stored:
     """The same array, if a column can hold it. Text of varying length becomes fixed-width."""
-    if isinstance(array, Dataset) and array.vlen in (str, bytes):
+    if array.dtype.kind in "biufcSU":
+        return array
+    if _is_text_of_varying_length(array):
         return Strings(options.read_one(array), array.name)
-    if array.dtype.kind not in "biufcSU":
-        what = "pickled or variable-length objects" if array.dtype.hasobject else array.dtype
-        raise ValueError(
-            f"{array.name} holds {what}, not numbers or text; leave it out with fields="
-        )
-    return array
+    what = "pickled or variable-length objects" if array.dtype.hasobject else array.dtype
+    raise ValueError(f"{array.name} holds {what}, not numbers or text; leave it out with fields=")
 
 
 def common_rows(arrays: Iterable[Stored]) -> int:
@@ -49,18 +55,42 @@ def common_rows(arrays: Iterable[Stored]) -> int:
     counts = {array.name: array.shape[0] if array.shape else 0 for array in arrays}
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
-        raise ValueError(f"its arrays must have the same number of rows, but {listed}")
+        raise ValueError(
+            f"its arrays must have the same number of rows, but {listed}; fields= can leave "
+            "some out"
+        )
     return next(iter(counts.values()), 0)
 
 
-def compacted(column: Array, keep: Array) -> Array:
-    """`column[keep]` for a mask, moved up in place so that nothing is held twice."""
-    filled = 0
-    for rows in pieces(column):
-        kept = column[rows][keep[rows]]
-        column[filled : filled + len(kept)] = kept
-        filled += len(kept)
-    return column[:filled]
+def read_metadata(arrays: Mapping[Path, Stored], options: LoadOptions) -> dict[str, Any]:
+    """A nest of plain values and arrays."""
+    values = {
+        path: None if getattr(arrays[path], "is_null", False) else plain(value)
+        for path, value in options.read(arrays).items()
+    }
+    return nest.unflatten(values)
+
+
+def read_rows(arrays: Mapping[Path, Stored], rows: Index, options: LoadOptions) -> dict[str, Nest]:
+    """For `per_episode`: these rows of arrays that have one for each episode of the file."""
+    columns = options.read({path: as_field(array, options) for path, array in arrays.items()})
+    return nest.unflatten({path: column[rows] for path, column in columns.items()})
+
+
+def final_rows(finals: Mapping[Path, Array]) -> dict[str, Nest]:
+    """For `per_episode`: what else lay in the rows of the final observations."""
+    return nest.unflatten(
+        {
+            ("final", *path): rows
+            for path, rows in finals.items()
+            if path[0] not in ("obs", "action")
+        }
+    )
+
+
+def one_number_a_step(column: Array) -> Array:
+    """[N] from [N, 1] or [N, 1, 1]. Any other shape stays."""
+    return column.reshape(len(column)) if set(column.shape[1:]) == {1} else column
 
 
 def as_episodes(
@@ -76,16 +106,7 @@ def as_episodes(
 
     A reward, a discount or a flag of shape [N, 1] becomes [N], or it would broadcast in a loss.
     """
-    settled = dict(columns)
-    for path in _ONE_NUMBER_A_STEP:
-        while path in settled and settled[path].shape[1:] and settled[path].shape[-1] == 1:
-            settled[path] = settled[path][..., 0]
+    settled = {
+        p: one_number_a_step(c) if p in _ONE_NUMBER_A_STEP else c for p, c in columns.items()
+    }
     return Episodes(settled, offsets, finals, known, metadata=metadata, per_episode=per_episode)
-
-
-def note_unflagged_tail(options: LoadOptions, rows: int) -> None:
-    options.note(
-        "unflagged_tail",
-        f"the last {rows:,} rows have no end flag, and are read as a truncated episode",
-        "If recording was cut off, data[:-1] leaves it out.",
-    )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
+import string
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from episodic.formats.options import Item, LoadOptions
 from episodic.formats.reading import fields
 from episodic.formats.stored import Stored
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index
+from episodic.primitives.arrays import Array, Index, offsets_of
 from episodic.primitives.nest import Path
 
 Arrays = dict[Path, Stored]
@@ -38,13 +40,84 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
         yield from some
 
 
+class EpisodeGroups(Mapping[str, Group]):
+    """Groups by name, each opened anew when it is asked for, as an open one takes kilobytes."""
+
+    def __init__(self, parent: Group, names: list[str], total: int) -> None:
+        self._parent, self._names = parent, np.array([name.encode() for name in names], bytes)
+        self.total = total  # in the file, whichever `episodes=` picks
+
+    def __getitem__(self, name: str) -> Group:
+        return self._parent.open_episode(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def lengths(self, key: str) -> Lengths:
+        """The rows of this array in each group."""
+        counts = (rows_in(group, key) for group in ahead(self.values()))
+        return Lengths(self._names, np.fromiter(counts, np.int64, len(self)))
+
+
+class Lengths(Mapping[str, int]):
+    """Numbers of steps by the episodes' names, in a tenth of the memory of a dict."""
+
+    def __init__(self, names: Array, counts: Index) -> None:
+        self._names, self._counts = names, counts
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._counts[self._names == name.encode()][0])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def values(self) -> Any:
+        return self._counts
+
+
 def episode_groups(
     parent: Group, wanted: Callable[[str], object], options: LoadOptions
-) -> Mapping[str, Group]:
-    """The groups that `episodes=` picks, counting in the order of their numbers."""
-    names = sorted(filter(wanted, map(str, parent)), key=in_number_order)
-    groups = {name: parent.open(name) for name in options.chosen(names)}
-    return {name: group for name, group in groups.items() if isinstance(group, Group)}
+) -> EpisodeGroups:
+    """The groups that `episodes=` picks, counting in the order of their numbers.
+
+    Those named like most of the others, but for their numbers, are not opened until they are read.
+    """
+    names = list(map(str, parent))
+    stems = collections.Counter(name.rstrip(string.digits) for name in names if name[-1].isdigit())
+    usual = max(stems, key=stems.__getitem__, default=None)
+
+    def is_group(name: str) -> bool:
+        is_usual = name[-1].isdigit() and name.rstrip(string.digits) == usual
+        return is_usual or isinstance(parent.open(name), Group)
+
+    names = [name for name in names if is_group(name) and wanted(name)]
+    names.sort(key=in_number_order)
+    chosen = names if options.episodes is None else options.chosen(names)
+    return EpisodeGroups(parent, chosen, len(names))
+
+
+def rows_in(group: Group, key: str) -> int:
+    """The rows of an episode's array, or of each array below this key."""
+    shapes = [array.node.shape for array in group.unchecked([key]).values()]
+    if not shapes:
+        fields.require(zip(group), [key], group.name)
+    counts = {shape[0] if shape else None for shape in shapes}
+    if len(counts) != 1 or None in counts:
+        raise ValueError(f"{group.name}/{key} must have one row for each step")
+    return int(counts.pop() or 0)
+
+
+def extremes(lengths: Mapping[str, int]) -> list[str]:
+    """The names of a shortest and a longest episode."""
+    counts = np.fromiter(lengths.values(), np.int64, len(lengths))
+    places = {int(counts.argmin()), int(counts.argmax())} if len(counts) else set()
+    return [name for place, name in enumerate(lengths) if place in places]
 
 
 def join(
@@ -66,7 +139,7 @@ def join(
         for episode in ahead(admitted):
             columns.fill(episode)
     columns.widen()
-    return Joined(columns.columns, np.array(columns.offsets), columns.spares)
+    return Joined(columns.columns, columns.offsets, columns.spares)
 
 
 class _Columns:
@@ -75,11 +148,13 @@ class _Columns:
     def __init__(
         self, lengths: Mapping[str, int], options: LoadOptions, spare: Callable[[Path], int | None]
     ) -> None:
-        for name, length in lengths.items():
-            if length < 1:
-                raise ValueError(f"{name} has no steps")
+        counts = np.fromiter(lengths.values(), np.int64, len(lengths))
+        if not (counts > 0).all():
+            raise ValueError(f"{list(lengths)[counts.argmin()]} has no steps")
+        if counts.sum(dtype=float) >= 2**62:
+            raise ValueError(f"it declares {counts.sum(dtype=float):.3g} steps")
         self.lengths, self.options, self.spare = lengths, options, spare
-        self.offsets = [0, *itertools.accumulate(lengths.values())]
+        self.offsets = offsets_of(counts)
         self.columns: dict[Path, Array] = {}
         self.spares: dict[Path, Array] = {}
         self._too_wide: dict[Path, dict[int, Stored]] = {}  # these wait for `widen`
@@ -91,8 +166,9 @@ class _Columns:
             if number and arrays.keys() != self.columns.keys():
                 where = f"{name}, unlike the first episode (see fields=),"
                 nest.require_same_paths(self.columns, arrays, where)
+            length = self.offsets.item(number + 1) - self.offsets.item(number)
             for path, array in arrays.items():
-                self._check(path, array, self.lengths[name])
+                self._check(path, array, length)
             if number == 0:
                 self._allocate(arrays)
             yield number, arrays
@@ -104,13 +180,14 @@ class _Columns:
             self.spares.pop(path, None)
         elif array.shape != (length + 1, *row) or self.spare(path) is None:
             raise ValueError(
-                f"{array.name} has shape {array.shape}, which does not fit {(length, *row)}"
+                f"{array.name} has shape {array.shape}, which does not fit {(length, *row)}; "
+                "leave it out with fields="
             )
         if array.nbytes > self.options.max_bytes:  # its chunks may be larger than its column
             self.options.reserve([array])
 
     def _allocate(self, first: Arrays) -> None:
-        shapes = {path: (self.offsets[-1], *array.shape[1:]) for path, array in first.items()}
+        shapes = {path: (self.offsets.item(-1), *array.shape[1:]) for path, array in first.items()}
         self.options.reserve(Stored(a.name, shapes[path], a.dtype) for path, a in first.items())
         for path, array in first.items():
             self.columns[path] = self.options.empty(shapes[path], array.dtype)
@@ -120,8 +197,9 @@ class _Columns:
 
     def fill(self, episode: tuple[int, Arrays]) -> None:
         number, arrays = episode
+        first, stop = self.offsets[number : number + 2].tolist()
         for path, array in arrays.items():
-            rows = self.columns[path][self.offsets[number] : self.offsets[number + 1]]
+            rows = self.columns[path][first:stop]
             if array.shape == rows.shape and array.dtype == rows.dtype:
                 with blaming(array.name):
                     array.read_into(rows)

@@ -1,19 +1,14 @@
-"""D4RL's flat layout, in HDF5 or npz, and d3rlpy's variant of it."""
+"""Telling and reading D4RL's layout."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from episodic.formats.containers.hdf5 import plain
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
-from episodic.formats.reading import fields
+from episodic.formats.reading import fields, flat, usual_names
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array
-from episodic.primitives.checks import as_array, whole_number
-from episodic.sources import assemble
+from episodic.primitives.nest import Path
 from episodic.sources.episodes import Episodes
 
 NAMES = {
@@ -24,17 +19,42 @@ NAMES = {
     "terminals": "terminated",
     "timeouts": "truncated",
 }
-REQUIRED = ("observations", "actions", "rewards", "terminals")
-ENDS = "episode_terminals"
+ENDS = "episode_terminals"  # d3rlpy's key for the true ends
+_REQUIRED = ("observations", "actions", "terminals")
+_FLAGS = ("terminated", "truncated", ENDS)
 
 
 def resembles(evidence: Evidence) -> bool:
-    return evidence.has_keys("observations") or evidence.has_keys("rewards")
+    is_old_d3rlpy = evidence.has_keys("create_mask") and not evidence.has_keys("version")
+    return not is_old_d3rlpy and any(map(evidence.has_keys, ("observations", "rewards")))
 
 
 def doubt(evidence: Evidence) -> str | None:
-    missing = [key for key in REQUIRED if key not in evidence.keys]
-    return f"A D4RL file needs {', '.join(missing)}." if missing else None
+    if missing := [key for key in _REQUIRED if key not in evidence.keys]:
+        return f"A D4RL file needs {', '.join(missing)}."
+    if evidence.has_keys("timeouts"):  # no other layout has that key
+        return None
+    if evidence.has_keys("discrete_action") and not evidence.has_keys("version"):
+        return 'If each reward followed the action on its own row, pass format="d4rl".'
+    has_pairs = evidence.has_keys("next_observations")
+    if evidence.has_keys("valids") or not (has_pairs or evidence.has_keys("rewards")):
+        return 'If every row is a step, pass format="d4rl".'
+    key = _key_that_disagrees(evidence, has_pairs)
+    if key is None:
+        return None
+    return f'{key} does not agree with terminals; to follow terminals alone, pass format="d4rl".'
+
+
+def _key_that_disagrees(evidence: Evidence, has_pairs: bool) -> str | None:
+    """A key of another writer's which shows that `terminals` does not mean what D4RL's does."""
+    others = [key for key in ("masks", *usual_names.BOUNDARY_NAMES) if key in evidence.keys]
+    terminals, masks = (evidence.arrays.get((key,)) for key in ("terminals", "masks"))
+    if others == ["terminals"] or terminals is None or {ENDS, "truncated"} & {*others}:
+        return None
+    ends = flat.read_flags(terminals, LoadOptions())
+    if masks and masks.shape == terminals.shape and (ends != (masks.read().ravel() == 0)).any():
+        return "masks"  # which is 0 where a step terminates
+    return None if has_pairs else usual_names.key_with_other_ends(evidence.arrays, ends)
 
 
 def read(
@@ -43,77 +63,31 @@ def read(
     split: Any = None,
     max_episode_steps: int | None = None,
 ) -> Episodes:
-    arrays, attributes = evidence.arrays, evidence.attributes
-    fields.require(arrays, REQUIRED, "a D4RL file")
-    if max_episode_steps is not None:
-        max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
-    steps = {
-        path: a
-        for path, a in arrays.items()
-        if path[0] != "metadata" and (a.shape or path[0] in NAMES)
-    }
-    about = {
-        path[path[0] == "metadata" and len(path) > 1 :]: a
-        for path, a in arrays.items()
-        if path not in steps
-    }
-    steps = fields.renamed(steps, NAMES)
+    fields.require(evidence.arrays, _REQUIRED, "a D4RL file")
+    arrays, about = {}, {}
+    for path, array in evidence.arrays.items():
+        if path[0] == "metadata" or not (array.shape or path[0] in NAMES):
+            about[_without_prefix(path, "metadata")] = array
+        else:
+            arrays[path] = array
+    arrays = fields.renamed(arrays, NAMES)
+    flags = {name: arrays.pop((name,)) for name in _FLAGS if (name,) in arrays}
+    steps = flat.Steps(arrays, flags, options)
+    ends = steps.flag(ENDS) if ENDS in flags else steps.flag("terminated") | steps.flag("truncated")
+    cut = steps.cut(ends, split, max_episode_steps)
 
-    flags = {
-        path: steps.pop(path)
-        for path in [("terminated",), ("truncated",), (ENDS,)]
-        if path in steps
-    }
-    next_obs = nest.under(steps, "next_obs")
-    wanted = options.wanted(path for path in steps if path not in next_obs)
-    # Observations also decide where episodes end, which must not depend on `fields`.
-    needed = [*wanted, *next_obs, *(nest.under(steps, "obs") if next_obs else ())]
-    steps = {path: fields.as_field(steps[path], options) for path in needed} | flags
-    count = fields.common_rows(steps.values())
-
-    columns = options.read(steps)
-    marked = {str(path[0]): assemble.flag_column(flags[path].name, columns[path]) for path in flags}
-    columns.pop((ENDS,), None)
-    ends = _ends(marked, split, count, max_episode_steps)
-    parts = assemble.from_steps(columns, ends, max_episode_steps)
-    if count and not ends[-1] and split is None and max_episode_steps is None:
-        fields.note_unflagged_tail(options, count - parts.offsets[-2])
-
-    values = options.read(about)
-    labels = {path[1:]: values.pop(path) for path in nest.under(values, "per_episode")}
-    if any(len(label) != len(parts.offsets) - 1 for label in labels.values()):  # split anew
-        values |= {("per_episode", *path): label for path, label in labels.items()}
-        labels = {}
-    metadata = {
-        path: None if getattr(about[path], "is_null", False) else plain(value)
-        for path, value in values.items()
-    }
-    data = fields.as_episodes(
-        *parts._replace(columns={path: parts.columns[path] for path in [*wanted, ("terminated",)]}),
-        metadata=attributes | nest.unflatten(metadata),
-        per_episode=nest.unflatten(
-            {p: c.astype(str) if c.dtype.hasobject else c for p, c in labels.items()}
-        ),
+    labels = nest.under(about, "per_episode")  # our writer's
+    if any(len(path) < 2 or a.shape[:1] != (cut.total,) for path, a in labels.items()):
+        labels = {}  # the file has been split anew, so they stay in the metadata
+    others = {path: array for path, array in about.items() if path not in labels}
+    return fields.as_episodes(
+        cut.columns,
+        cut.offsets,
+        cut.finals,
+        metadata=evidence.attributes | fields.read_metadata(others, options),
+        per_episode=fields.read_rows({p[1:]: a for p, a in labels.items()}, cut.indices, options),
     )
-    return data if options.episodes is None else data[options.chosen_indices(len(data))]
 
 
-def _ends(flags: dict[str, Array], split: Any, count: int, max_length: int | None) -> Array:
-    never = np.zeros(count, bool)
-    if split is None:
-        return flags.get(ENDS, flags["terminated"] | flags.get("truncated", never))
-    if not isinstance(split, str):
-        ends = as_array("split", split)
-        if ends.dtype != bool or ends.shape != (count,):
-            raise ValueError(
-                f"split must be a boolean for each of {count} rows, not "
-                f"{ends.dtype}{list(ends.shape)}"
-            )
-        return ends
-    if split != "timeouts":
-        raise ValueError(
-            f'split must be "timeouts" or a boolean array of episode ends, not {split!r}'
-        )
-    if "truncated" not in flags and max_length is None:
-        raise ValueError("it has no timeouts to split on; pass max_episode_steps= as well")
-    return flags.get("truncated", never)
+def _without_prefix(path: Path, key: str) -> Path:
+    return path[1:] if path[0] == key and len(path) > 1 else path

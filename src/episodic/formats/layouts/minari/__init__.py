@@ -6,6 +6,7 @@ from episodic.formats.record import Format
 FORMAT = Format(
     name="minari",
     resembles=reader.resembles,
+    doubt=reader.doubt,
     read=reader.read,
     write=writer.write,
     write_options=("lossy",),

@@ -1,27 +1,23 @@
-"""Minari's HDF5 datasets."""
+"""Telling and reading Minari's HDF5 datasets."""
 
 from __future__ import annotations
 
-import io
-import json
-import math
 import pathlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from episodic.formats.containers.hdf5 import Group, checked
 from episodic.formats.evidence import Evidence
+from episodic.formats.layouts.minari import jpeg
+from episodic.formats.layouts.minari.spaces import declared_spaces
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
-from episodic.formats.stored import Stored
+from episodic.formats.reading.per_episode import PerEpisode, whole_episode_paths
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array
-from episodic.primitives.extras import needing
-from episodic.primitives.nest import Path
-from episodic.sources import assemble
+from episodic.primitives.nest import Nest, Path
 from episodic.sources.episodes import Episodes
 
 NAMES = {
@@ -30,9 +26,15 @@ NAMES = {
     "rewards": "reward",
     "terminations": "terminated",
 }
-_FLAGS = ("terminations", "truncations")  # a group is an episode, so truncations say nothing new
-SPACES = {"obs": "observation_space", "action": "action_space"}
-MOVED = "fields_in_infos"  # in the metadata: our extra fields, which Minari only holds in `infos`
+# Two entries of the metadata are our writer's: the extra fields, which Minari only holds in
+# `infos`, and the entries of `infos` whose first row is padding, not the reset's.
+MOVED, PADDED = "fields_in_infos", "infos_without_reset"
+# The attributes of an episode that only repeat what its steps say.
+DERIVED: set[Path] = {("id",), ("total_steps",)} | {
+    (f"rewards_{name}",) for name in ("sum", "mean", "std", "min", "max")
+}
+_EPISODE = re.compile(r"episode_[0-9]+")
+_SPARE_ROW: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
 
 
 def _main_file(evidence: Evidence) -> pathlib.Path:
@@ -52,116 +54,86 @@ def resembles(evidence: Evidence) -> bool:
     return _has_metadata(main.path) or (main.is_hdf5 and main.hdf5.root.has_numbered("episode_"))
 
 
+def doubt(evidence: Evidence) -> str | None:
+    main = evidence.at(_main_file(evidence))
+    if _has_metadata(main.path):
+        return None
+    name = next(key for key in map(str, main.keys) if _EPISODE.fullmatch(key))
+    group = main.hdf5.root.open(name)
+    missing = [key for key in NAMES if not isinstance(group, Group) or key not in group]
+    return f"In Minari's layout, {name} needs {', '.join(missing)}." if missing else None
+
+
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     main = _main_file(evidence)
     file = evidence.at(main).hdf5
-    metadata = dict(evidence.json(main.with_name("metadata.json"))) if _has_metadata(main) else {}
-    metadata = file.attributes() | metadata  # before 0.5.0, it was all in the attributes
-    moved = metadata.pop(MOVED, [])
-    groups = grouped.episode_groups(file.root, re.compile(r"episode_\d+").fullmatch, options)
-    if options.episodes is None and metadata.get("total_episodes", len(groups)) != len(groups):
+    metadata = file.attributes()  # before 0.5.0, it was all in the attributes
+    if _has_metadata(main):
+        metadata |= evidence.json(main.with_name("metadata.json"))
+    moved, padded = metadata.pop(MOVED, []), metadata.pop(PADDED, [])
+    groups = grouped.episode_groups(file.root, _EPISODE.fullmatch, options)
+    if metadata.get("total_episodes", groups.total) != groups.total:
         raise ValueError(
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
-            f"holds {len(groups)}"
+            f"holds {groups.total}"
         )
-    declared = {
-        path: space
-        for field, key in SPACES.items()
-        if key in metadata
-        for path, space in space_leaves(json.loads(metadata[key]), (field,)).items()
-    }
+    lengths = groups.lengths("terminations")
+    spaces, whole = declared_spaces(metadata), _whole_episode_paths(groups, lengths)
+    labels = PerEpisode(len(groups), options)
 
-    def as_fields(arrays: grouped.Arrays) -> grouped.Arrays:
+    def opened(number: int, name: str) -> dict[Path, Any]:
+        group = groups[name]
+        if not NAMES.keys() <= group.links.keys():
+            fields.require(zip(group.links), NAMES, name)
+        labels.add(number, group.attributes(skip=DERIVED | labels.left_out))
+        # A group is an episode, so truncations say nothing new.
+        arrays = group.unchecked(key for key in group.links if key != "truncations")
+        if whole:
+            own = {path: arrays.pop(path) for path in list(arrays) if path in whole}
+            labels.add_arrays(number, checked(own))
         if moved:
-            arrays = {
-                p[1:] if p[0] == "infos" and p[1:2] and p[1] in moved else p: array
-                for p, array in arrays.items()
-            }
-        return {p: _decoded(a, declared.get(p)) for p, a in fields.renamed(arrays, NAMES).items()}
+            arrays = {p[1:] if _is_moved(p, moved) else p: array for p, array in arrays.items()}
+        arrays = fields.renamed(arrays, NAMES)
+        return {path: arrays[path] for path in options.wanted(arrays)}
 
-    spare: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
-    ends = _arrays_of_each(groups.values(), lambda key: key == "terminations")
-    flags = {
-        name: _terminations(name, groups[name], each, options) for name, each in zip(groups, ends)
-    }
-    lengths = {name: len(terminated) for name, terminated in flags.items()}
-    episodes = _arrays_of_each(groups.values(), lambda key: key not in _FLAGS)
-    columns, offsets, spares = grouped.join(
-        map(as_fields, episodes), lengths, options, lambda path: spare.get(path[0])
-    )
-    if flags:
-        columns["terminated",] = np.concatenate(list(flags.values()))
+    def episodes() -> Iterator[grouped.Arrays]:
+        for arrays in grouped.ahead(opened(*each) for each in enumerate(groups)):
+            yield {p: jpeg.decoded(a, spaces.get(p)) for p, a in checked(arrays).items()}
+
+    def spare(path: Path) -> int | None:
+        return grouped.FIRST if path[0] in moved else _SPARE_ROW.get(path[0])
+
+    columns, offsets, spares = grouped.join(grouped.ahead(episodes()), lengths, options, spare)
     finals = nest.under(spares, "obs")
     if finals.keys() != nest.under(columns, "obs").keys():
         raise ValueError("observations must have one row more than their episode has steps")
-    labels = nest.unflatten(
-        {("reset_infos", *p[1:]): c for p, c in nest.under(spares, "infos").items()}
-    )
-    return fields.as_episodes(
-        columns, offsets, finals, metadata=metadata, per_episode=labels | _seeds(groups.values())
-    )
-
-
-def _arrays_of_each(
-    groups: Iterable[Group], wanted: Callable[[object], bool]
-) -> Iterator[grouped.Arrays]:
-    opened = grouped.ahead(group.unchecked(filter(wanted, group.links)) for group in groups)
-    return grouped.ahead(map(checked, opened))
-
-
-def _terminations(name: str, group: Group, arrays: grouped.Arrays, options: LoadOptions) -> Array:
-    fields.require(zip(group.links), NAMES, name)
-    stored = arrays.get(("terminations",))
-    if stored is None or not stored.shape:
-        raise ValueError(f"{name}/terminations must be an array with a row for each step")
-    return assemble.flag_column(stored.name, options.read({0: stored})[0])
-
-
-def space_leaves(space: dict[str, Any], path: Path) -> dict[Path, dict[str, Any]]:
-    """The spaces inside a serialized Dict or Tuple space, by path."""
-    children = space.get("subspaces")
-    if children is None:
-        return {path: space}
-    pairs = children.items() if isinstance(children, dict) else enumerate(children)
-    return {
-        p: leaf for key, child in pairs for p, leaf in space_leaves(child, (*path, key)).items()
+    resets = {
+        ("reset_infos", *path[1:]): rows
+        for path, rows in nest.under(spares, "infos").items()
+        if nest.name_of(path) not in padded
     }
+    per_episode = _with_unsigned_seeds(labels.arrays()) | nest.unflatten(resets)
+    return fields.as_episodes(columns, offsets, finals, metadata=metadata, per_episode=per_episode)
 
 
-def _seeds(groups: Iterable[Group]) -> dict[str, Array]:
-    seeds = []
-    for group in groups:
-        seed = group.number("seed")
-        if not isinstance(seed, int) or seed < 0:
-            return {}
-        seeds.append(seed)
-    return {"seed": np.array(seeds, np.uint64)} if seeds else {}
+def _is_moved(path: Path, moved: list[str]) -> bool:
+    return path[0] == "infos" and len(path) > 1 and path[1] in moved
 
 
-def _decoded(array: Stored, space: dict[str, Any] | None) -> Stored:
-    """An image space whose stored rows have another shape holds one JPEG file in each row."""
-    shape = tuple(space.get("shape", ())) if space and space.get("dtype") == "uint8" else ()
-    return _Jpegs(array, shape) if len(shape) > 1 and array.shape[1:] != shape else array
+def _whole_episode_paths(groups: Mapping[str, Group], lengths: Mapping[str, int]) -> set[Path]:
+    samples = []
+    for name in grouped.extremes(lengths):
+        others = [key for key in groups[name] if key not in (*NAMES, "truncations")]
+        samples.append((groups[name].arrays(others), lengths[name]))
+    return whole_episode_paths(samples)
 
 
-class _Jpegs(Stored):
-    def __init__(self, files: Stored, shape: tuple[int, ...]) -> None:
-        if not all(isinstance(size, int) and size > 0 for size in shape):
-            raise ValueError(f"the space of {files.name} has the shape {shape}")
-        self._files, self.name = files, files.name
-        self.shape, self.dtype = (*files.shape[:1], *shape), np.dtype(np.uint8)
+def _with_unsigned_seeds(labels: dict[str, Nest]) -> dict[str, Nest]:
+    """Seeds are kept only if every episode has one. Old releases wrote "None" for none."""
+    seeds = labels.pop("seed", None)
+    return labels | {"seed": seeds.astype(np.uint64)} if are_seeds(seeds) else labels
 
-    @property
-    def nbytes(self) -> int:
-        return max(math.prod(self.shape), self._files.nbytes)
 
-    def read_into(self, out: Array) -> None:
-        with needing("jpeg"):
-            from PIL import Image
-        for frame, file in zip(out, self._files.read()):
-            with Image.open(io.BytesIO(file.tobytes()), formats=["JPEG"]) as image:
-                if (image.height, image.width) != frame.shape[:2]:
-                    raise ValueError(
-                        f"a frame is {image.size}, but its space has shape {frame.shape}"
-                    )
-                frame[...] = np.asarray(image).reshape(frame.shape)
+def are_seeds(values: Any) -> bool:
+    is_integer = isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.ndim == 1
+    return is_integer and bool((values >= 0).all())
