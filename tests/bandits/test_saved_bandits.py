@@ -44,7 +44,10 @@ def test_a_saved_bandit_and_policy_continue_exactly(tmp_path, make, steps):
         policy.rng = env.rng
         bandits.run(env, policy, steps)
     ep.save(tmp_path / "run.h5", (env, policy))
-    copies = [ep.load(tmp_path / "run.h5"), pickle.loads(pickle.dumps((env, policy)))]
+    copies = [ep.load(tmp_path / "run.h5"), copy.deepcopy((env, policy))]
+    buffers = []
+    pickled = pickle.dumps((env, policy), 5, buffer_callback=buffers.append)
+    copies.append(pickle.loads(pickled, buffers=[bytes(each.raw()) for each in buffers]))  # as Ray
     for _ in range(2):
         expected = bandits.run(env, policy, 9).log
         env.reset()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from typing import Any, ClassVar
+
+import numpy as np
 
 from episodic.primitives.state import Saveable, State
 
@@ -28,12 +31,18 @@ class Resumable(Saveable):
         progress = {name: getattr(self, attribute) for name, attribute in self._progress.items()}
         return {"arguments": arguments} | progress
 
-    def __getstate__(self) -> State:
-        return vars(self)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), vars(self)
+
+    def __copy__(self) -> Any:
+        return copy.deepcopy(self)
 
     def __setstate__(self, state: State) -> None:
-        if "num_envs" in state:  # the attributes, from `pickle`
+        if "num_envs" in state:  # the attributes, which `pickle` may give in read-only memory
             vars(self).update(state)
+            for attribute in self._progress.values():
+                if isinstance(state.get(attribute), np.ndarray):
+                    setattr(self, attribute, np.require(state[attribute], requirements="W"))
             return
         type(self).__init__(self, **state["arguments"])
         for name, attribute in self._progress.items():
