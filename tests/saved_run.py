@@ -1,7 +1,11 @@
-"""A small training run, for the tests of saving. `format_1.h5` holds `make_run()`, for good."""
+"""A small training run, for the tests of saving. Each format's fixture holds `make_run()`."""
+
+import contextlib
+import itertools
+import threading
 
 import numpy as np
-from support import model_of, nested
+from support import assert_same, model_of, nested
 
 import episodic as ep
 
@@ -52,3 +56,62 @@ def advance(run, steps, draws=True):
         seen += [batch, run["mix"].sample(4), run["stats"].result(), recent.values, moments.var]
         seen += [run["goals"].sample(2), run["plain"][2].random()]
     return tuple(seen)
+
+
+def assert_is_the_run(saved):
+    """`saved` is `make_run()`, by literal values, and goes on as an unbroken run does."""
+    buffer, made = saved["sampler"].source, make_run()
+    assert buffer is saved["goals"].source and buffer.last_ids.tolist() == [30, 35]
+    steps = buffer.episodes(partial=True)
+    assert steps.lengths.tolist() == [1, 3, 6, 3, 3, 5, 3]
+    assert steps["action"].values[:10].tolist() == [7, 6, 7, 8, 9, 10, 11, 12, 13, 14]
+    assert steps["obs/pair"][0].values[-6:].tolist() == [-17, -18, -19, 17, 18, 19]
+    assert saved["stats"].result()["average_return"] == 32.4
+    counter, recent, moments = saved["parts"]
+    assert (counter.result(), recent.values.tolist(), moments.mean[0]) == (20, [18, 19, 20], 10.5)
+    offline, again = saved["mix"].samplers
+    assert offline is again and offline.source.metadata["a/b"] == {".": (1, None, b"\xff")}
+    assert_same(tuple(offline.source), tuple(made["mix"].samplers[0].source))
+    assert_same(tuple(saved["nested"]), tuple(made["nested"]))
+    assert saved["plain"][0][0].tolist() == ["é"] and saved["plain"][1].dtype == np.float32
+    assert saved["plain"][2].random() == made["plain"][2].random()
+
+    # Random draws may change from release to release, but fresh steps come in their order.
+    for run in (saved, made):
+        assert run["sampler"].sample(6)["id"].tolist() == [21, 23, 20, 25, 22, 24]
+        advance(run, 5, draws=False)
+        assert run["goals"].sample(2)["id"].shape == (2,) and len(run["mix"].sample(4)["obs"]) == 4
+    assert_same(*(tuple(run["sampler"].source.episodes(partial=True)) for run in (saved, made)))
+    assert saved["stats"].result() == made["stats"].result()
+
+
+def episodes_as_text(source):
+    """Each stored episode's observations, with T where it terminated, and then its final one."""
+    if not len(source):
+        return []
+    lines = []
+    for episode in source.episodes(partial=True) if isinstance(source, ep.Buffer) else source:
+        steps = zip(episode["obs"].tolist(), episode["terminated"].tolist())
+        final = "?" if episode["final_obs"] is None else episode["final_obs"]
+        lines.append(" ".join(f"{obs}{'T' * flag}" for obs, flag in steps) + f" > {final}")
+    return lines
+
+
+@contextlib.contextmanager
+def repeating(call):
+    """`call(n)` for n = 0, 1, ... in another thread, while the block runs."""
+    stop = threading.Event()
+
+    def repeat():
+        for n in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+            call(n)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+

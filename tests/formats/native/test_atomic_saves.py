@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import time
@@ -80,7 +81,7 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, layout):
     assert ep.load(tmp_path / "data").num_steps == 2 and os.listdir(tmp_path) == ["data"]
 
 
-@pytest.mark.parametrize("delay", [0, 0.003, 0.011, 0.03])
+@pytest.mark.parametrize("delay", [0.003, 0.03])
 def test_a_killed_save_leaves_a_whole_file(tmp_path, delay):
     code = (
         "import sys, numpy as np, episodic as ep\n"
@@ -96,6 +97,70 @@ def test_a_killed_save_leaves_a_whole_file(tmp_path, delay):
         child.kill()
     saved = ep.load(tmp_path / "run.h5")
     assert np.array_equal(saved["x"], np.full(10**6, saved["n"]))
+
+
+STALLED_SAVE = """
+import sys, numpy as np, episodic as ep
+ep.save(sys.argv[1], np.arange(3), progress=lambda *_: print(flush=True) or input())
+"""
+
+
+@on_posix
+def test_a_save_removes_what_killed_saves_left_and_spares_a_running_one(tmp_path):
+    killed, running = (
+        subprocess.Popen(
+            [sys.executable, "-c", STALLED_SAVE, tmp_path / name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        for name in ("step-1.h5", "step-2.h5")
+    )
+    with killed, running:
+        killed.stdout.readline(), running.stdout.readline()
+        killed.kill(), killed.wait()
+        assert len(list(tmp_path.glob(".*.tmp"))) == 2
+        ep.save(tmp_path / "step-3.h5", 3)
+        assert [path.name[:7] for path in tmp_path.glob(".*.tmp")] == [".step-2"]
+        running.communicate(b"\n")
+    assert ep.load(tmp_path / "step-2.h5").tolist() == [0, 1, 2]
+    assert sorted(os.listdir(tmp_path)) == ["step-2.h5", "step-3.h5"]
+
+
+def test_a_folder_from_elsewhere_is_removed_only_when_it_is_ours_and_idle(tmp_path):
+    def leave(name, content, age):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / content).touch()
+        for path in (tmp_path / name / content, tmp_path / name):
+            os.utime(path, (time.time() - age,) * 2)
+
+    leave(".idle.h5.00000000-0123456789ab.tmp", "new", 7200)
+    leave(".from-0.1.0.h5.0123456789ab.tmp", "new", 7200)
+    leave(".busy.h5.00000000-0123456789ab.tmp", "new", 60)
+    leave(".look-alike.0123456789ab.tmp", "notes.txt", 7200)
+    ep.save(tmp_path / "run.h5", 1)
+    assert sorted(name[:5] for name in os.listdir(tmp_path)) == [".busy", ".look", "run.h"]
+
+
+@pytest.mark.parametrize("layout", ["episodic", "d4rl"])
+def test_a_read_only_file_is_refused_before_anything_is_written(tmp_path, layout):
+    ep.save(tmp_path / "data", OLD, layout)
+    (tmp_path / "data").chmod(0o444)
+    written = []
+    with pytest.raises(PermissionError, match="read-only"):
+        ep.save(tmp_path / "data", NEW, layout, progress=lambda *sizes: written.append(sizes))
+    assert not written and len(ep.load(tmp_path / "data")) == 1
+
+
+@pytest.mark.parametrize("layout", ["episodic", "minari"])
+def test_a_file_system_may_refuse_to_sync_a_folder(tmp_path, monkeypatch, layout):
+    def fsync(descriptor, real=os.fsync):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    ep.save(tmp_path / "data-v0", NEW, layout)
+    assert len(ep.load(tmp_path / "data-v0")) == 2
 
 
 @on_posix

@@ -1,3 +1,9 @@
+"""Our objects in our format: what comes back, what the file shows, and what memory it takes."""
+
+import zlib
+from episodic.formats.native import classes
+from format_1_runs import drive, started
+from saved_run import episodes_as_text
 import json
 import pickle
 import shutil
@@ -15,11 +21,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from saved_run import advance, make_run
-from support import assert_same, everything, feed, flat_arrays, model_of, run_python, write_hdf5
+from support import assert_same, everything, feed, flat_arrays, model_of, nested, run_python, write_hdf5
 
 import episodic as ep
 
-FORMAT_1 = Path(__file__).with_name("format_1.h5")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 
 
@@ -33,40 +38,6 @@ def test_a_loaded_run_goes_on_as_an_unbroken_one(tmp_path):
     advance(unbroken, 20)
     assert run["sampler"].source is run["goals"].source
     assert_same(advance(run, 30), advance(unbroken, 30))
-
-
-def test_format_1_opens_whole():
-    saved, made = ep.load(FORMAT_1), make_run()
-    assert_same(saved["nested"], made["nested"])
-    assert_same(saved["mix"].samplers[0].source, made["mix"].samplers[0].source)
-    assert saved["plain"][0][0].tolist() == ["é"] and saved["plain"][1].dtype == np.float32
-    assert_same(advance(saved, 30), advance(made, 30))
-
-
-DTYPES = st.sampled_from(["?", "u1", "i8", ">i2", "f2", "f8", "c8", "S3", "U2"])
-LEAVES = (
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats()
-    | st.text()
-    | st.binary()
-    | arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=3))
-)
-
-
-@settings(max_examples=80)
-@given(
-    st.recursive(
-        LEAVES,
-        lambda inner: st.dictionaries(st.text(max_size=3), inner) | st.tuples(inner, inner),
-        max_leaves=6,
-    )
-)
-def test_any_plain_value_survives(tmp_path_factory, value):
-    path = tmp_path_factory.getbasetemp() / "value.h5"
-    ep.save(path, value)
-    assert_same(ep.load(path), value)
 
 
 def test_buffers_survive_at_every_stage_and_store_only_what_they_use(tmp_path):
@@ -96,69 +67,6 @@ def test_h5py_alone_reads_the_file(tmp_path):
             1003,
         ]
         assert_same(group["steps/truncated"][()], data["truncated"].values)
-
-
-def test_every_flipped_byte_and_every_cut_is_noticed(tmp_path):
-    path = tmp_path / "small.h5"
-    ep.save(path, {"x": np.arange(600), "y": "text"})
-    whole = path.read_bytes()
-    damaged = [
-        whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :] for at in range(len(whole))
-    ]
-    for content in [*damaged, *(whole[:at] for at in range(0, len(whole), 37)), whole + b"\0"]:
-        path.write_bytes(content)
-        with pytest.raises(ep.FormatError, match="small.h5"):
-            ep.load(path)
-
-
-def test_the_cause_is_named(tmp_path):
-    whole, path = FORMAT_1.read_bytes(), tmp_path / "run.h5"
-    for content, cause in (
-        (whole[:8] + struct.pack("<I", 3) + whole[12:], "version 3, newer.*upgrade"),
-        (whole[:-9], "incomplete"),
-    ):
-        path.write_bytes(content)
-        with pytest.raises(ep.FormatError, match=cause):
-            ep.load(path)
-    with pytest.raises(ep.FormatError, match="max_bytes"):
-        ep.load(FORMAT_1, max_bytes=100)
-    with pytest.raises(FileNotFoundError):
-        ep.load(tmp_path / "absent.h5")
-
-
-@pytest.mark.parametrize("value", [{"net": object()}, {object(): 2}, np.array([None])])
-def test_nothing_is_pickled(tmp_path, value):
-    with pytest.raises(TypeError, match="cannot be saved"):
-        ep.save(tmp_path / "x.h5", value)
-    assert not list(tmp_path.iterdir())
-
-
-def test_a_mapped_dataset_is_sampled_and_pickled_without_a_copy(tmp_path):
-    path, data = (
-        tmp_path / "data.h5",
-        ep.Episodes.from_steps({"obs": np.arange(800_000).reshape(-1, 8), "x": np.ones(10**5)}),
-    )
-    ep.save(path, data)
-    mapped = ep.load(path, mmap=True, fields=["obs"])
-    sent = ForkingPickler.dumps(ep.Sampler(mapped.with_fields(), ep.Windows(4), seed=0))
-    assert len(sent) < data.nbytes / 20 and "x" not in mapped
-    assert_same(
-        pickle.loads(sent).sample(9),
-        ep.Sampler(data.select(["obs"]), ep.Windows(4), seed=0).sample(9),
-    )
-
-    ep.save(path, mapped[:0])
-    assert mapped[0]["obs"][-1, -1] == 799_999  # the old file lives on for those who mapped it
-    with pytest.raises(ValueError, match="has changed since it was mapped"):
-        pickle.loads(sent)
-
-
-def test_verify_checks_a_mapped_file(tmp_path):
-    path = tmp_path / "data.h5"
-    ep.save(path, ep.Episodes.from_steps({"x": np.full(9, 7777)}))
-    path.write_bytes(path.read_bytes().replace(np.int64(7777).tobytes(), bytes(8), 1))
-    with pytest.raises(ep.FormatError, match="/steps/x: its checksum"):
-        ep.load(path, mmap=True, verify=True)
 
 
 @on_linux
@@ -198,25 +106,116 @@ def test_saving_and_loading_need_little_extra_memory(tmp_path):
     assert saving < 0.1 * buffer.nbytes and loading < 1.1 * buffer.nbytes
 
 
-def test_a_save_during_adds_is_consistent(tmp_path):
-    buffer, stop = feed(ep.Buffer(500), [np.full(500, t) for t in range(9)]), threading.Event()
+def test_a_table_row_is_the_place_and_plain_crc_of_an_array(tmp_path):
+    values = np.random.default_rng(0).random(700_001)  # enough for several threads
+    ep.save(tmp_path / "x.h5", values)
+    with h5py.File(tmp_path / "x.h5") as file:
+        wanted = [file["value"].id.get_offset(), values.nbytes, zlib.crc32(values)]
+        assert file[".table"][()].tolist() == [wanted]
+    assert_same(ep.load(tmp_path / "x.h5"), values)
 
-    def keep_adding():
-        t = 9
-        while not stop.is_set():
-            buffer.add(0, np.full(500, t), 0, False, False)
-            t += 1
 
-    thread = threading.Thread(target=keep_adding)
-    thread.start()
-    try:
-        for _ in range(5):
-            ep.save(tmp_path / "live.h5", buffer)
-            for copy in (ep.load(tmp_path / "live.h5"), pickle.loads(pickle.dumps(buffer))):
-                batch = everything(copy, ep.Transitions())
-                assert (batch["obs"] == batch["id"][:, None]).all() and (
-                    batch["next_obs"] == batch["obs"] + 1
-                ).all()
-    finally:
-        stop.set()
-        thread.join()
+def test_a_file_holds_what_a_run_means_and_nothing_of_how_it_is_stored(tmp_path):
+    buffer = drive(started(6, 2, "next_step"), ".T..X", ".....")
+    by = ep.Prioritized(alpha=1, epsilon=0, fresh_first=True)
+    sampler = ep.Sampler(buffer, ep.Windows(2), by)
+    sampler.update(sampler.sample(1)["id"], [4])
+    ep.save(tmp_path / "run.h5", sampler)
+
+    arrays = {}
+    with h5py.File(tmp_path / "run.h5") as file:
+        manifest = json.loads(file[".manifest"][()])
+        for array in manifest["arrays"]:
+            arrays[array["name"]] = file[array["name"]][()].tolist()
+    assert arrays == {
+        "/source/last_ids": [6, 9],
+        "/source/steps/obs": [1, 3, 4, 102, 103, 104],
+        "/source/steps/action": [2, 4, 5, 3, 4, 5],
+        "/source/steps/reward": [1, 2, 2.5, 101.5, 102, 102.5],
+        "/source/steps/terminated": [True, False, False, False, False, False],
+        "/source/steps/truncated": [False, False, True, False, False, False],
+        "/source/offsets": [0, 1, 3, 6],
+        "/source/final/obs": [2, 5, 105],
+        "/source/final_known": [True, True, True],
+        "/source/episodes/env": [0, 0, 1],
+        "/source/episodes/id": [0, 2, 1],
+        "/source/episodes/first_timestep": [1, 0, 2],
+        "/source/episodes/after_terminal": [False, False, False],
+        "/source/episodes/is_open": [False, False, True],
+        "/source/envs/steps_added": [4, 5],
+        "/source/envs/finals_added": [2, 0],
+        "/source/envs/resetting": [True, False],
+        "/source/envs/is_open": [False, True],
+        "/source/envs/episode_id": [2, 1],
+        "/source/envs/timestep": [2, 5],
+        "/source/recent/obs": [5, 105],
+        "/source/recent_offsets": [0, 1, 2],
+        "/priorities/mass": [1, 4, 1, 1, 1, 1],
+        "/priorities/fresh": [5, 7],
+        "/priorities/not_yet_fresh": [2, 6, 9],
+    }
+    states = {entry["class"]: entry["state"] for entry in manifest["objects"]}
+    assert set(states) == {"Sampler", "Buffer", "Windows", "Prioritized", "Generator"}
+    assert {k: v for k, v in states["Buffer"].items() if not isinstance(v, dict)} == {
+        "capacity": 6,
+        "num_envs": 2,
+        "autoreset": "next_step",
+        "has_fields": True,
+        "episodes_begun": 3,
+    }
+    assert '"_' not in json.dumps(manifest) and "episodic" not in json.dumps(manifest)
+
+
+def test_every_tag_leads_to_a_class_that_is_saved_under_it():
+    assert all(classes.tag_of(classes.class_of(tag)) == tag for tag in classes.SAVED_CLASSES)
+
+
+def test_samplers_that_share_a_generator_still_do(tmp_path):
+    data, rng = model_of([50]).as_episodes(), np.random.default_rng(0)
+    run = [ep.Sampler(data, ep.Transitions(), seed=rng) for _ in range(2)]
+    ep.save(tmp_path / "run.h5", [*run, rng])
+    *loaded, loaded_rng = ep.load(tmp_path / "run.h5")
+    for saved, unbroken in zip(loaded * 2, run * 2):
+        assert_same(saved.sample(8), unbroken.sample(8))
+    assert loaded_rng.random() == rng.random()
+
+
+@pytest.mark.parametrize("chosen", [range(1, 3), [2, 0, 2], slice(0), [True, False, True]])
+def test_episodes_and_fields_are_chosen_as_from_the_whole(tmp_path, chosen):
+    data = ep.Episodes.from_list([nested(2), nested(3, 10), nested(1, 20)])
+    ep.save(tmp_path / "data.h5", data)
+    fields = ["obs/pair/1", "reward"]
+    some = ep.load(tmp_path / "data.h5", episodes=chosen, fields=fields)
+    mapped = ep.load(tmp_path / "data.h5", episodes=chosen, mmap=True)
+    assert_same(tuple(mapped), tuple(data[chosen]))
+    with open(tmp_path / "data.h5", "r+b") as file:  # what was not mapped is our own
+        file.write(bytes((tmp_path / "data.h5").stat().st_size))
+    assert some.fields == ["obs/pair/0", "reward", "terminated", "truncated"]
+    assert_same(some["obs/pair/0"].values, data[chosen]["obs/pair/1"].values)
+
+
+def test_only_the_chosen_episodes_count_against_the_limit(tmp_path):
+    ep.save(tmp_path / "data.h5", ep.Episodes.from_list([{"x": np.ones((10, 1000))}] * 10))
+    assert ep.load(tmp_path / "data.h5", episodes=[3], max_bytes=100_000).num_steps == 10
+    with pytest.raises(ep.FormatError, match="max_bytes"):
+        ep.load(tmp_path / "data.h5", episodes=[3, 4], max_bytes=100_000)
+
+
+def test_options_that_do_not_fit_the_content_are_refused(tmp_path):
+    buffer, data = drive(started(4), ".T"), model_of([2]).as_episodes()
+    for value, option, message in (
+        (buffer, {"mmap": True}, "cannot be mapped; pass folder="),
+        ({"run": ep.Sampler(buffer, ep.Transitions())}, {"mmap": True}, "cannot be mapped"),
+        (buffer, {"fields": ["obs"]}, "one Episodes"),
+        ([data], {"episodes": [0]}, "one Episodes"),
+        (data, {"folder": tmp_path}, "holds a Buffer"),
+    ):
+        ep.save(tmp_path / "x.h5", value)
+        with pytest.raises(ValueError, match=message):
+            ep.load(tmp_path / "x.h5", **option)
+
+
+def test_a_buffer_beside_a_mapped_dataset_takes_more_steps(tmp_path):
+    ep.save(tmp_path / "run.h5", [drive(started(4), ".."), model_of([2]).as_episodes()])
+    buffer, data = ep.load(tmp_path / "run.h5", mmap=True)
+    assert episodes_as_text(drive(buffer, "T", tick=3)) == ["0 1 2T > 3"] and len(data) == 1
