@@ -113,5 +113,3 @@ def repeating(call):
     finally:
         stop.set()
         thread.join()
-
-

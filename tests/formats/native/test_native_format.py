@@ -1,29 +1,28 @@
 """Our objects in our format: what comes back, what the file shows, and what memory it takes."""
 
-import zlib
-from episodic.formats.native import classes
-from format_1_runs import drive, started
-from saved_run import episodes_as_text
 import json
-import pickle
 import shutil
-import struct
 import sys
-import threading
 import tracemalloc
-from multiprocessing.reduction import ForkingPickler
-from pathlib import Path
+import zlib
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
-from saved_run import advance, make_run
-from support import assert_same, everything, feed, flat_arrays, model_of, nested, run_python, write_hdf5
+from format_1_runs import drive, started
+from saved_run import advance, episodes_as_text, make_run
+from support import (
+    assert_same,
+    feed,
+    flat_arrays,
+    model_of,
+    nested,
+    run_python,
+    write_hdf5,
+)
 
 import episodic as ep
+from episodic.formats.native import classes
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 

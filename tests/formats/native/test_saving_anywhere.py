@@ -1,9 +1,7 @@
 """A save is safe under Ctrl-C, in a signal handler, at exit, in any thread and beside a fork."""
 
-import contextlib
 import itertools
 import os
-import threading
 
 import numpy as np
 import pytest
