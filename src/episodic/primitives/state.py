@@ -80,7 +80,9 @@ def in_memory(value: Any) -> Any:
             made[id(part)] = (part, restored(type(part), _map_values(detached, part.state())))
         return made[id(part)][1]
 
-    return detached(value)
+    result = detached(value)
+    made.clear()  # so that the files are unmapped now, and not by the garbage collector
+    return result
 
 
 def _blank(kind: type[Saveable]) -> Saveable:

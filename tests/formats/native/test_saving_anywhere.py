@@ -128,7 +128,7 @@ def test_forks_never_hang_while_other_threads_save_and_load(tmp_path):
 @pytest.mark.parametrize(
     "late",
     [
-        "atexit.register(save)",
+        "atexit.register(ep.save, sys.argv[1], [ep.Buffer(3), np.arange(10**6)])",
         "threading.Thread(target=lambda: threading.main_thread().join() or save()).start()",
     ],
 )
@@ -137,10 +137,10 @@ def test_a_first_save_may_come_after_the_main_thread_has_ended(tmp_path, late):
         import atexit, sys, threading, numpy as np, episodic as ep
         def save():
             ep.save(sys.argv[1], [ep.Buffer(3), np.arange(10**6)])
-            print(ep.load(sys.argv[1])[1][-1])
         {late}
     """
-    assert run_python(code, tmp_path / "run.h5") == "999999\n"
+    run_python(code, tmp_path / "run.h5")
+    assert ep.load(tmp_path / "run.h5")[1][-1] == 999_999
 
 
 def test_a_save_during_adds_is_consistent(tmp_path):
