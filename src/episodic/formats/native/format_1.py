@@ -96,7 +96,6 @@ def _buffer(old: State) -> State:
     episode_id, timestep = np.full(len(heads), -1, np.int64), np.zeros(len(heads), np.int64)
     episode_id[has_episode] = table["serial"][latest[has_episode]]
     timestep[has_episode] = heads[has_episode] - table["start"][latest[has_episode]]
-    has_started = has_episode | old["resetting"]
 
     columns = nest.flatten(old["steps"])
     steps: dict[Any, Any] = {path: _InOrder(column, stored) for path, column in columns.items()}
@@ -110,7 +109,7 @@ def _buffer(old: State) -> State:
         current[has_episode] = by_slot[latest[has_episode]]
         for lane in np.flatnonzero(is_running).tolist():
             _read_lane(columns[path], lane, heads[lane] % stored.period, current[lane : lane + 1])
-        finals[path], recent[path] = by_slot[slots], current[has_started]
+        finals[path], recent[path] = by_slot[slots], current[has_episode]
         finals[path][is_open] = current[lane_of[slots[is_open]]]
 
     return {name: old[name] for name in ("capacity", "num_envs", "autoreset", "spec")} | {
@@ -138,7 +137,7 @@ def _buffer(old: State) -> State:
             "timestep": timestep,
         },
         "recent": nest.unflatten(recent),
-        "recent_offsets": offsets_of(has_started.astype(np.int64)),
+        "recent_offsets": offsets_of(has_episode.astype(np.int64)),
     }
 
 
