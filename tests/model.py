@@ -17,6 +17,7 @@ class Episode:
     evicted: int = 0
     finished: bool = False
     known: bool = True
+    ended_empty: bool = False  # it was cut off with no step stored, so its stream has no final row
 
     def obs(self, t):
         if t == len(self.steps) and not self.known:
@@ -30,6 +31,10 @@ class Episode:
     @property
     def stored(self):
         return len(self.steps) - self.evicted
+
+    @property
+    def stream_rows(self):
+        return len(self.steps) + (self.finished and not self.lost and not self.ended_empty)
 
     def end(self, reads_next):
         return len(self.steps) - (reads_next and self.lost)
@@ -62,6 +67,14 @@ class Episode:
         }
 
 
+@dataclass
+class OneOf:
+    """In a sample, the values that some keys may have together, as a list of tuples."""
+
+    keys: tuple
+    options: list
+
+
 class Model:
     def __init__(self, num_lanes=1, share=10**9, discounts=False):
         self.lanes = [[] for _ in range(num_lanes)]
@@ -75,7 +88,7 @@ class Model:
 
     def start(self, lane, number):
         if running := self.open_episode(lane):
-            running.finished = True
+            running.finished, running.ended_empty = True, not running.stored
         self.lanes[lane].append(Episode(number))
         self.episodes.append(self.lanes[lane][-1])
 
@@ -102,18 +115,30 @@ class Model:
         return ep.Episodes.from_list(each.as_dict(self.discounts) for each in self.episodes)
 
     def samples(self, view, completed_only=False):
-        """What the view reads at every eligible anchor, by id."""
-        read = {ep.Windows: self.window, ep.Transitions: self.transition}.get(
-            type(view), self.whole
-        )
-        if getattr(view, "cross_episodes", False):
-            read = lambda *place: self.crossing(*place, completed_only)  # noqa: E731
-        found = {
-            step_id: read(view, episode, t)
-            for step_id, (episode, t) in sorted(self.stored_steps().items())
-            if episode.finished or not completed_only
-        }
-        return {step_id: sample for step_id, sample in found.items() if sample is not None}
+        """What the view, or a list of one and those after it, reads at every anchor, by id."""
+        views = view if isinstance(view, list) else [view]
+        completed_only = completed_only or any(isinstance(each, ep.Goals) for each in views)
+
+        def read(each, *place):
+            if isinstance(each, ep.Goals):
+                return self.goals(each, *place, getattr(views[0], "stack", None))
+            if isinstance(each, ep.Windows) and each.cross_episodes:
+                return self.crossing(each, *place, completed_only)
+            readers = {
+                ep.Windows: self.window,
+                ep.Transitions: self.transition,
+                ep.WholeEpisodes: self.whole,
+                ep.Offsets: self.offsets,
+            }
+            return readers[type(each)](each, *place)
+
+        found = {}
+        for step_id, (episode, t) in sorted(self.stored_steps().items()):
+            if episode.finished or not completed_only:
+                parts = [read(each, episode, t) for each in views]
+                if None not in parts:
+                    found[step_id] = {key: value for part in parts for key, value in part.items()}
+        return found
 
     def sizes(self, view, length):
         if isinstance(view.fields, dict):
@@ -153,11 +178,42 @@ class Model:
         end = episode.end("next_obs" in (view.fields or ()))
         if t or not episode.finished or not end:
             return None
-        return self.padded(episode, 0, end, self.sizes(view, end), end, "zero") | {"length": end}
+        pad = None if view.ragged else "zero"
+        return self.padded(episode, 0, end, self.sizes(view, end), end, pad) | {"length": end}
+
+    def offsets(self, view, episode, t):
+        end = episode.end("next_obs" in view.fields)
+        sample, masks = {}, {}
+        for name, offsets in view.fields.items():
+            steps = [t + offset for offset in offsets]
+            masks[name] = [0 <= at < end for at in steps]
+            missing = episode.evicted and min(steps) < episode.evicted
+            to_come = not episode.finished and max(steps) >= end
+            if t >= end or missing or to_come or (view.pad is None and not all(masks[name])):
+                return None
+            sample[view.prefix + name] = [
+                self.padded(episode, at, 1, {name: 1}, end, view.pad)[name][0] for at in steps
+            ]
+        return sample | {view.prefix + "mask": masks}
+
+    def goals(self, goals, episode, t, stack):
+        last = len(episode.steps) - (not episode.known)  # of the observations that are known
+        if goals.future and t == last:
+            return None
+        offsets = [0] * bool(goals.anchor) + [last - t] * bool(goals.final)
+        offsets += range(1, last - t + 1) if goals.future else []
+        options = [(episode.frames(t + offset, stack), offset) for offset in offsets]
+        for other, at in self.stored_steps().values() if goals.random else ():
+            if other.finished and max(at - (stack or 1) + 1, 0) >= other.evicted:
+                options.append((other.frames(at, stack), -1))
+        return {goals.name: OneOf((goals.name, f"{goals.name}_offset"), options)}
 
     def crossing(self, view, episode, t, completed_only):
-        stream = []
+        stream, rows_before = [], 0
         for each in next(lane for lane in self.lanes if any(e is episode for e in lane)):
+            if each is episode:
+                place = rows_before + t
+            rows_before += each.stream_rows
             if not each.stored or (completed_only and not each.finished):
                 continue
             count = len(each.steps)
@@ -167,10 +223,10 @@ class Model:
                     row |= {"obs": each.obs(at), "timestep": at, "step_id": -1}
                 row["is_first"] = at == 0
                 row["is_last"] = each.finished and at == count - each.lost
-                row["is_terminal"] = at > each.evicted and each.steps[at - 1]["terminated"]
+                row["is_terminal"] = at > 0 and each.steps[at - 1]["terminated"]
                 stream.append(row)
         first = [row["step_id"] for row in stream].index(episode.steps[t]["id"]) - view.before
-        if first < 0 or first + view.length > len(stream) or t % view.stride:
+        if first < 0 or first + view.length > len(stream) or place % view.stride:
             return None
         sizes = self.sizes(view, view.length)
         sizes = sizes | dict.fromkeys(["is_first", "is_last", "is_terminal"], view.length)

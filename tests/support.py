@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from model import Model
+from model import Model, OneOf
 
 import episodic as ep
 from episodic.primitives import nest
@@ -58,8 +58,29 @@ def transitions(draw):
     return ep.Transitions(n_step, gamma, draw(st.none() | st.integers(1, 3)), draw(field_lists()))
 
 
+def offsets(prefix=""):
+    steps = st.lists(st.integers(-3, 3), min_size=1, max_size=3)
+    fields = st.dictionaries(st.sampled_from(NAMES), steps, min_size=1, max_size=3)
+    return st.builds(ep.Offsets, fields, st.sampled_from([None, "zero", "edge"]), st.just(prefix))
+
+
+@st.composite
+def goals(draw):
+    kinds = draw(st.sets(st.sampled_from(["anchor", "future", "final", "random"]), min_size=1))
+    shares = {"future": 0} | dict.fromkeys(kinds, 1)
+    return ep.Goals(**shares, gamma=draw(st.sampled_from([None, 0.5])))
+
+
 def views():
-    return windows() | transitions() | st.builds(ep.WholeEpisodes, field_lists())
+    whole = st.builds(ep.WholeEpisodes, field_lists(), st.booleans())
+    return windows() | transitions() | whole | offsets()
+
+
+@st.composite
+def view_lists(draw):
+    """A view, which offsets and goals may follow."""
+    followers = [offsets("chunk_"), goals()]
+    return [draw(views()), *(draw(each) for each in followers if draw(st.integers(0, 2)) == 0)]
 
 
 def model_of(lengths, endings=("truncated",), discounts=False):
@@ -119,17 +140,23 @@ def everything(source, view, **options):
 
 def assert_batch(batch, expected):
     """Each row is what the model reads at its id, and the arrays are the user's own."""
-    arrays = list(batch.values())
+    leaves = nest.flatten(batch).values()
+    arrays = [leaf.values if isinstance(leaf, ep.Ragged) else leaf for leaf in leaves]
     assert all(array.flags.writeable and array.flags.c_contiguous for array in arrays)
     assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))
     for row, step_id in enumerate(batch["id"].tolist()):
+        found = nest.map_leaves(lambda leaf, row=row: leaf[row].tolist(), batch)
         wanted = expected[step_id]
-        assert set(batch) - {"id", "weight"} == set(wanted)
         for name, value in wanted.items():
-            if "length" in wanted and name != "length":
+            if isinstance(value, OneOf):
+                assert tuple(found.pop(key) for key in value.keys) in value.options, step_id
+                continue
+            is_padded = "length" in wanted and "mask" in wanted
+            if is_padded and name in [*NAMES, "discount", "mask"]:
                 fill = [-1 if name == "step_id" else 0]
                 value = value + fill * (batch["length"].max() - len(value))
-            assert batch[name][row].tolist() == value, (name, step_id)
+            assert found.pop(name) == value, (name, step_id)
+        assert set(found) <= {"id", "weight"}
 
 
 def assert_frequencies(drawn, probabilities):
@@ -141,11 +168,28 @@ def assert_frequencies(drawn, probabilities):
         assert abs(counts.get(value, 0) - expected) <= 5 * np.sqrt(expected * (1 - chance)) + 3
 
 
+def as_seen(value):
+    """`Episodes` or a `Ragged` as a nest of what its public methods show."""
+    if isinstance(value, ep.Ragged):
+        return {"values": np.asarray(value.values), "offsets": value.offsets}
+    if not isinstance(value, ep.Episodes):
+        return value
+    known = np.flatnonzero(value.final_obs_known).tolist()
+    return {
+        "fields": {name: nest.map_leaves(as_seen, value[name]) for name in value.fields},
+        "first episode": value[0] if len(value) else None,  # shows which nests are tuples
+        "offsets": value.offsets,
+        "first timesteps": value.locate(value.offsets[:-1])[1],
+        "final_obs_known": value.final_obs_known,
+        "final_obs": {str(index): value[index]["final_obs"] for index in known},
+        "per_episode": value.per_episode,
+        "metadata": value.metadata,
+    }
+
+
 def assert_same(a, b):
-    """Two nests, or two `Episodes`, with equal structure, dtypes and values."""
-    if isinstance(a, ep.Episodes):
-        a, b = a.state(), b.state()
-    a, b = nest.flatten(a), nest.flatten(b)
+    """Two nests, which may hold `Episodes`, with equal structure, dtypes and values."""
+    a, b = (nest.flatten(nest.map_leaves(as_seen, each)) for each in (a, b))
     assert a.keys() == b.keys()
     for path in a:
         np.testing.assert_array_equal(a[path], b[path], str(path), strict=True)

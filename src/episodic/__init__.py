@@ -10,6 +10,7 @@ from episodic.sampling.mix import Mix
 from episodic.sampling.prioritized import Prioritized
 from episodic.sampling.sampler import Sampler
 from episodic.sampling.views.goals import Goals
+from episodic.sampling.views.offsets import Offsets
 from episodic.sampling.views.transitions import Transitions
 from episodic.sampling.views.whole import WholeEpisodes
 from episodic.sampling.views.windows import Windows
@@ -33,6 +34,7 @@ __all__ = [
     "Frames",
     "Goals",
     "Mix",
+    "Offsets",
     "Prioritized",
     "Ragged",
     "Sampler",

@@ -12,7 +12,7 @@ from support import (
     model_of,
     nested,
     source_of,
-    views,
+    view_lists,
 )
 
 import episodic as ep
@@ -25,7 +25,7 @@ ENDINGS = ["terminated", "truncated", "terminated?", "truncated?", "flagged"]
     st.lists(st.integers(1, 9), min_size=1, max_size=5),
     st.lists(st.sampled_from(ENDINGS), min_size=1),
     st.booleans(),
-    views(),
+    view_lists(),
 )
 def test_every_view_reads_what_the_model_does(kind, lengths, endings, discounts, view):
     model = model_of(lengths, endings, discounts)

@@ -5,18 +5,71 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, row_bytes
 from episodic.primitives.process import process_token
 
-Errand = Callable[[], object]
+Result = TypeVar("Result")
 
 WORTH_SHARING = 3 << 20  # bytes, from which a second thread saves more than it takes to wake it
 _HEAD_START = 1 << 18  # the bytes that we copy while it wakes
+
+
+def share(task: Callable[[], object]) -> Callable[[], None]:
+    """Offer `task` to the helper. Call the result once, to finish it, or to run it if the helper
+    has not begun or has failed, so that a busy machine costs no waiting and errors are raised here.
+
+    >>> done = []
+    >>> share(lambda: done.append(1))()
+    >>> done
+    [1]
+    """
+    turn, pending = threading.Lock(), [task]
+
+    def offer() -> None:
+        if turn.acquire(blocking=False):
+            with contextlib.suppress(Exception):
+                pending[0]()
+                pending.clear()
+            turn.release()
+
+    def finish() -> None:
+        turn.acquire()  # waits for the helper, or keeps it from starting
+        if pending:
+            pending.pop()()
+
+    with contextlib.suppress(RuntimeError):  # no thread can be started
+        _offers(process_token()).put(offer)
+    return finish
+
+
+def run_shared(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+    """The result of each task. We work from the first on, and the helper from the last back.
+
+    >>> run_shared([lambda: 1, lambda: 2])
+    [1, 2]
+    """
+    waiting = deque(range(len(tasks)))
+    results: dict[int, Result] = {}
+
+    def work(next_number: Callable[[], int]) -> None:
+        while True:
+            try:
+                number = next_number()
+            except IndexError:
+                return
+            results[number] = tasks[number]()
+
+    finish = share(functools.partial(work, waiting.pop))
+    work(waiting.popleft)
+    finish()
+    return [results[at] if at in results else task() for at, task in enumerate(tasks)]
 
 
 def take_rows(column: Array, rows: Index) -> Array:
@@ -26,43 +79,19 @@ def take_rows(column: Array, rows: Index) -> Array:
         return column.take(rows, 0, None, "clip")
     flat, cut = rows.ravel(), (rows.size + _HEAD_START // width) // 2
     values = np.empty((rows.size, *column.shape[1:]), column.dtype)
-    finish = share(functools.partial(column.take, flat[cut:], 0, values[cut:], "clip"))
-    column.take(flat[:cut], 0, values[:cut], "clip")
-    finish()
+    halves = (slice(cut), slice(cut, None))
+    run_shared([functools.partial(column.take, flat[at], 0, values[at], "clip") for at in halves])
     return values.reshape(rows.shape + column.shape[1:])
 
 
-def share(errand: Errand) -> Errand:
-    """Offer `errand` to the helper. Call the result to finish it, or to run it if the helper has
-    not begun or has failed, so that a busy machine costs no waiting and errors are raised here.
-
-    >>> done = []
-    >>> share(lambda: done.append(1))()
-    >>> done
-    [1]
-    """
-    turn, pending = threading.Lock(), [errand]
-
-    def finish() -> None:
-        with turn:
-            if pending:
-                pending[0]()
-                pending.clear()
-
-    with contextlib.suppress(RuntimeError):  # no thread can be started
-        _errands(process_token()).put(finish)
-    return finish
-
-
 @functools.lru_cache(1)
-def _errands(process: bytes) -> SimpleQueue[Errand]:
+def _offers(process: bytes) -> SimpleQueue[Callable[[], None]]:
     """The queue of this process's helper. A fork inherits no threads, so it starts its own."""
-    errands: SimpleQueue[Errand] = SimpleQueue()
+    offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:
         while True:
-            with contextlib.suppress(Exception):
-                errands.get()()
+            offers.get()()
 
     threading.Thread(target=serve, name="episodic-helper", daemon=True).start()
-    return errands
+    return offers

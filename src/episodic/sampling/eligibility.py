@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, has_false, ranges
-from episodic.storage.marks import LOST, PLAIN, STREAM_ROWS, UNSTORED
+from episodic.storage import marks, reading
 from episodic.storage.store import Store
+from episodic.storage.stream import stream_extent
 
-_EVERYTHING = 1 << 40
+_EVERYTHING = 1 << 48  # more steps than any episode has
 
 
 @dataclass(frozen=True)
@@ -25,92 +26,106 @@ class Eligibility:
     overhang: int = 0  # how many of them may lie past a finished episode's end
     stride: int = 1
     reads_next: bool = False  # an episode with a lost final observation ends one step sooner
+    needs_later_obs: bool = False  # a known observation must come after the anchor
     finished_only: bool = False
     whole: bool = False  # only the first step, so only episodes that are stored from their start
-    crosses: bool = False  # `behind` and `ahead` count rows of the lane's stream instead
+    crosses: bool = False  # `behind`, `ahead` and `stride` count places in the stream instead
+    also: tuple[Eligibility, ...] = ()  # the rules of the views that are listed after this one
+
+    def span(self, store: Store, slots: Index) -> tuple[Index, Index]:
+        """The position of each episode's first anchor, and its number of anchors (maybe <= 0)."""
+        first, stop = self._interval(store, slots)
+        for other in self.also:
+            other_first, other_stop = other._interval(store, slots)
+            first, stop = np.maximum(first, other_first), np.minimum(stop, other_stop)
+        if self.stride == 1:
+            stop -= first
+            return first, stop
+        if self.crosses:
+            origin = -store.finals_before[slots]
+        else:
+            origin = store.start[slots] + (0 if self.padded else self.behind)
+        first += (origin - first) % self.stride
+        return first, (stop - first + (self.stride - 1)) // self.stride
+
+    def _interval(self, store: Store, slots: Index) -> tuple[Index, Index]:
+        """The positions `[first, stop)` that this rule allows, apart from its stride."""
+        first, stop = store.extent(slots)
+        trim = self._trim
+        stop -= trim.take(store.end[slots]) if trim.ndim else trim
+        if self.whole:
+            stop = np.minimum(stop, store.start[slots] + 1)
+        elif self.crosses:
+            low, high = stream_extent(store, slots, self.finished_only)
+            shift = store.finals_before[slots]
+            first = np.maximum(first, low + self.behind - shift)
+            stop = np.minimum(stop, high - self.ahead - shift)
+        elif self.behind:
+            first += self.behind * (first != store.start[slots]) if self.padded else self.behind
+        if self.needs_later_obs:
+            stop = np.minimum(stop, store.stop[slots] - ~store.known[slots])
+        return first, stop
 
     @functools.cached_property
     def _trim(self) -> Index:
         """The steps at an episode's end that are no anchors: by its end mark, or one for all."""
         ahead = 0 if self.crosses else self.ahead
-        trim = np.full(UNSTORED, max(ahead - self.overhang, 0))
-        trim[PLAIN] = _EVERYTHING if self.finished_only else ahead
-        trim[LOST] += self.reads_next
-        return constant(trim[0]) if (trim == trim[0]).all() else trim
 
-    def span(self, store: Store, slots: Index) -> tuple[Index, Index]:
-        """The position of each episode's first anchor, and its number of anchors (maybe <= 0)."""
-        first, stop = store.extent(slots)
-        trim = self._trim
-        stop -= trim.take(store.end[slots]) if trim.ndim else trim
-        if self.whole:
-            return first, ((first == store.start[slots]) & (first < stop)).astype(INT)
-        if self.crosses:
-            low, high = self._stream_bounds(store, slots)
-            first, stop = np.maximum(first, low), np.minimum(stop, high)
-        elif self.behind:
-            first += self.behind * (first != store.start[slots]) if self.padded else self.behind
-        if self.stride == 1:
-            stop -= first
-            return first, stop
-        origin = store.start[slots] + (0 if self.padded or self.crosses else self.behind)
-        first += (origin - first) % self.stride
-        return first, (stop - first + (self.stride - 1)) // self.stride
+        def by_end(end: Array) -> Array:
+            trim = np.full(len(end), max(ahead - self.overhang, 0), INT)
+            trim[~marks.has_next_obs(end)] += self.reads_next
+            trim[marks.is_open(end)] = _EVERYTHING if self.finished_only else ahead
+            return trim
 
-    def _stream_bounds(self, store: Store, slots: Index) -> tuple[Index, Index]:
-        """The positions whose windows fit in the stream, in which final observations are rows."""
-        lanes, tails = np.arange(store.num_lanes), store.tails()
-        frontier = store.frontier(self.finished_only)
-        last = frontier - 1
-        oldest, newest = (store.slots[store.lane_rows(lanes, at)] for at in (tails, last))
-        begin = tails + store.finals_before.take(oldest)
-        end = last + store.finals_before.take(newest) + STREAM_ROWS.take(store.end.take(newest))
-        lanes, shift = store.lanes_of(slots), store.finals_before[slots]
-        return begin[lanes] + self.behind - shift, end[lanes] - self.ahead - shift
+        table = marks.table_of(by_end, INT)
+        return constant(table[0]) if (table == table[0]).all() else table
+
+    @functools.cached_property
+    def reach(self) -> tuple[int, int]:
+        """The most steps before and after an anchor that decide whether it is eligible."""
+        rules = (self, *self.also)
+        return max(rule.behind for rule in rules), max(rule.ahead for rule in rules)
 
     @functools.cached_property
     def by_marks(self) -> bool:
-        """Whether an anchor's own mark nearly always decides, so that no episode is looked up."""
-        further = self.ahead or self.finished_only or self.whole or self.crosses
-        return not further and self.stride == 1 and (self.padded or not self.behind)
+        """Whether the marks around an anchor nearly always decide, with no episode looked up."""
+        if self.finished_only or self.also or self.stride > 1:
+            return False
+        return self.crosses or (not self.ahead and (self.padded or not self.behind))
 
     def eligible_mask(self, store: Store, rows: Index) -> Array | None:
-        """None if every row is an eligible anchor, else the mask of those that are."""
+        """The mask of the rows that are eligible anchors, or None if all are."""
         row_marks = store.marks[rows]
-        if self.by_marks and not (self.behind and self._near_eviction(store, rows)):
-            found = row_marks.tobytes()
-            if UNSTORED in found or (self.reads_next and LOST in found):
-                return row_marks < (LOST if self.reads_next else UNSTORED)
-            return None
+        if self.by_marks and (not (self.behind or self.ahead) or self._far_from_gaps(store, rows)):
+            if self.reads_next:
+                return None if marks.all_have_next_obs(row_marks) else marks.has_next_obs(row_marks)
+            return None if marks.all_stored(row_marks) else marks.stored(row_marks)
         slots, positions = store.place(rows)
         first, count = self.span(store, slots)
         steps = positions - first
-        eligible: Array = (steps >= 0) & (steps < count * self.stride) & (row_marks != UNSTORED)
+        stop = count if self.stride == 1 else count * self.stride
+        eligible: Array = (steps >= 0) & (steps < stop) & marks.stored(row_marks)
         if self.stride > 1:
             eligible &= steps % self.stride == 0
         return eligible if has_false(eligible) else None
 
-    def _near_eviction(self, store: Store, rows: Index) -> bool:
-        if not store.live:
-            return False
-        return UNSTORED in store.marks.take(rows - self._steps_back, mode="wrap").tobytes()
-
-    @functools.cached_property
-    def _steps_back(self) -> Index:
-        return np.arange(1, self.behind + 1)[:, None]
+    def _far_from_gaps(self, store: Store, rows: Index) -> bool:
+        if not store.live and (not self.crosses or store.may_lack_first_steps):  # type: ignore[attr-defined]
+            return not store.may_lack_first_steps  # type: ignore[attr-defined]
+        return reading.all_stored_around(store, rows, self.behind, self.ahead)
 
     def table(self, store: Store, slots: Index | None = None) -> tuple[Index, Index, Index]:
         """The slots (among `slots`, if given) that hold an anchor, and their spans."""
-        slots = np.arange(len(store.start)) if slots is None else slots
+        slots = np.arange(len(store.start), dtype=INT) if slots is None else slots
         if not len(slots):
             return slots, slots, slots
         first, count = self.span(store, slots)
         some = (count > 0).nonzero()[0]
         return slots[some], first[some], count[some]
 
-    def rows(self, store: Store) -> Index:
-        """The row of every anchor."""
-        slots, first, count = self.table(store)
+    def rows(self, store: Store, slots: Index | None = None) -> Index:
+        """The row of every anchor, in all episodes or in `slots`."""
+        slots, first, count = self.table(store, slots)
         if self.stride == 1:
             positions = ranges(first, count)
         else:
@@ -118,25 +133,30 @@ class Eligibility:
         return store.rows_at(slots.repeat(count), positions)
 
     def why_nothing(self, store: Store) -> str:
-        first, stop = store.extent(np.arange(len(store.start)))
+        first, stop = store.extent(np.arange(len(store.start), dtype=INT))
         lengths = stop - first
         longest = int(lengths.max(initial=0))
         if longest == 0:
             return "the source holds no steps"
-        finished = (store.end != PLAIN) & (lengths > 0)
+        finished = ~marks.is_open(store.end) & (lengths > 0)
         if self.finished_only and not finished.any():
             return "no episode has finished yet, and this sampler reads only finished ones"
         if self.whole and not (finished & (first == store.start)).any():
             return "no finished episode is stored from its start; raise the capacity"
-        length = self.behind + 1 + self.ahead
+        length = sum(self.reach) + 1
         if self.crosses:
             return f"no environment's stream holds a window of {length} rows yet; shorten it"
+        if length == 1 and self.stride > 1:
+            return f"no stored step falls on the stride of {self.stride}; lower it"
+        if length == 1 and self.needs_later_obs:
+            return "no step is followed by a known observation, which a future goal needs"
         if length == 1:
             return "no step has a known next_obs; pass fields= without it"
         if self.finished_only:
             longest = int(lengths[finished].max())
-        fix = "add more steps" if self.padded else 'pass pad="zero"'
-        lost = self.reads_next and LOST in store.end.tobytes()
+        rules = [rule for rule in (self, *self.also) if rule.behind or rule.ahead]
+        fix = "add more steps" if all(rule.padded for rule in rules) else 'pass pad="zero"'
+        lost = self.reads_next and not marks.has_next_obs(store.end).all()
         return (
             f"no {'finished ' * self.finished_only}episode holds a window of {length} steps (the "
             f"longest has {longest}{', less one if its final observation is unknown' * lost}); "

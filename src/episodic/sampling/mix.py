@@ -12,11 +12,13 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.checks import as_weights
 from episodic.primitives.nest import Path
+from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Saveable, State
+from episodic.sampling.batch_reader import reshaped
+from episodic.sampling.batch_size import INDEX_BYTES, checked_shape, require_memory
 from episodic.sampling.prioritized import Prioritized
-from episodic.sampling.sampler import Batch, Sampler, Shape, checked_shape
+from episodic.sampling.sampler import Batch, Sampler, Shape
 from episodic.sampling.views.base import name_clash
-from episodic.sampling.views.whole import WholeEpisodes
 
 
 class Mix(Saveable):
@@ -52,16 +54,18 @@ class Mix(Saveable):
                 nest.require_same_paths(parts[0], part, "one sampler of the Mix (see fields=)")
         if nest.under(parts[0], "source"):
             raise name_clash("source")
-        batch = {"source": source.reshape(shape).copy()}
+        batch: dict[Any, Any] = {"source": source.reshape(shape).copy()}
         for path in parts[0]:
-            merged = self._merged(path, [part[path] for part in parts], [at for _, at in drawn])
-            batch[path] = merged.reshape(shape + merged.shape[1:])  # type: ignore[index]
+            padded = all(path in one.padded_paths() for one, _ in drawn)
+            merged = _merged(path, [part[path] for part in parts], [at for _, at in drawn], padded)
+            batch[path] = merged if len(shape) == 1 else reshaped(merged, shape)
         return nest.unflatten(batch)
 
     def _layout(
         self, shape: tuple[int, ...], rng: np.random.Generator
     ) -> tuple[Index, list[Index]]:
         """The sampler of each row, and the rows of each sampler."""
+        require_memory(math.prod(shape), math.prod(shape) * 3 * INDEX_BYTES)
         bounds = np.round(self._cumulative * shape[-1], 9)
         exact = (bounds == np.floor(bounds)).all()
         count = math.prod(shape[:-1])
@@ -78,23 +82,42 @@ class Mix(Saveable):
             self._layouts = {shape: layout}
         return layout
 
-    def _merged(self, path: Path, parts: list[Array], places: list[Index]) -> Array:
-        whole = parts[0].ndim > 1 and isinstance(self.samplers[0].view, WholeEpisodes)
-        shapes = {part.shape[1 + whole :] for part in parts}
-        if len(shapes) > 1:
-            raise ValueError(
-                f"the samplers of the Mix give {nest.name_of(path)} the shapes {shapes}"
-            )
-        row = max(part.shape[1:] for part in parts)
-        merged = np.empty((sum(map(len, parts)), *row), np.result_type(*parts))
-        if whole:
-            merged[...] = -1 if path == ("step_id",) else 0
-        for part, at in zip(parts, places):
-            merged[(at, slice(part.shape[1])) if whole else at] = part
-        return merged
-
     def state(self) -> State:
         return {"samplers": self.samplers, "weights": self._weights}
 
     def __setstate__(self, state: State) -> None:
         Mix.__init__(self, state["samplers"], state["weights"])
+
+
+def _merged(path: Path, parts: list[Any], places: list[Index], padded: bool) -> Array | Ragged:
+    """One leaf of the batch, with each part's rows at its places. Whole episodes that are `padded`
+    get the longest length of any part."""
+    ragged = [isinstance(part, Ragged) for part in parts]
+    arrays = [part.values if is_ragged else part for part, is_ragged in zip(parts, ragged)]
+    _require_alike(path, arrays, ragged, padded)
+    if ragged[0]:
+        lengths = np.concatenate([part.lengths for part in parts])
+        joined = Ragged.from_lengths(np.concatenate(arrays), lengths)
+        interleaved: Ragged = joined[np.concatenate(places).argsort()]
+        return interleaved
+    row = max(part.shape[1:] for part in parts)
+    allocate = np.zeros if padded else np.empty
+    merged = allocate((sum(map(len, parts)), *row), np.result_type(*parts))
+    if padded and path == ("step_id",):
+        merged[...] = -1
+    for part, at in zip(parts, places):
+        merged[(at, slice(part.shape[1])) if padded else at] = part
+    return merged
+
+
+def _require_alike(path: Path, arrays: list[Array], ragged: list[bool], padded: bool) -> None:
+    shapes = {array.shape[1 + padded :] for array in arrays}
+    if len(shapes) > 1:
+        fault = f"the shapes {shapes}"
+    elif len(set(ragged)) > 1:
+        fault = "as a Ragged and as an array"
+    elif len({array.dtype.kind in "biufc" for array in arrays}) > 1:
+        fault = "as numbers and as text"
+    else:
+        return
+    raise ValueError(f"the samplers of the Mix give {nest.name_of(path)} {fault}; make them alike")

@@ -68,15 +68,16 @@ class Priorities:
 
         Fresh rows come first, and their mass is infinite.
         """
+        if self._fresh is None:
+            return *self.draw_by_mass(rng, size), None
         self.catch_up()
-        if self._fresh is None or not len(self._fresh.waiting()):
-            return *self._draw_by_mass(rng, size), None
         fresh, write = self._fresh.taking(size)
-        rows, mass = self._draw_by_mass(rng, size - len(fresh))
+        rows, mass = self.draw_by_mass(rng, size - len(fresh))
         infinite = np.full(len(fresh), np.inf, WEIGHT)
         return np.concatenate([fresh, rows]), np.concatenate([infinite, mass]), write
 
-    def _draw_by_mass(self, rng: np.random.Generator, size: int) -> tuple[Index, Array]:
+    def draw_by_mass(self, rng: np.random.Generator, size: int) -> tuple[Index, Array]:
+        self.catch_up()
         rows, mass = self._tree.draw(rng, size, self._ceiling or 0.0)
         if len(rows) < size:
             return self._uniform.draw(rng, size), np.ones(size, WEIGHT)
@@ -165,8 +166,8 @@ class Priorities:
         # Anchors appear just behind the frontier, and vanish at the oldest steps.
         rows = np.concatenate(
             [
-                store.rows_between(seen.frontier, now.frontier, rule.ahead),
-                store.rows_between(seen.tails, now.tails, 0, rule.behind),
+                store.rows_between(seen.frontier, now.frontier, rule.reach[1]),
+                store.rows_between(seen.tails, now.tails, 0, rule.reach[0]),
             ]
         )
         eligible = rule.eligible_mask(store, rows)
@@ -201,7 +202,7 @@ class Priorities:
 
     def _stored_priorities(self, rows: Index) -> Array:
         name = self.settings.initial
-        values = self.initial_column()[rows].astype(np.float64).ravel()
+        values = self._initial_column()[rows].astype(np.float64).ravel()
         refused = self._formula.refused(values)
         if has_true(refused):
             step_id = self.store.ids_of(rows[refused])[0]
@@ -212,7 +213,13 @@ class Priorities:
             )
         return values
 
-    def initial_column(self) -> Array:
+    def check_initial(self) -> None:
+        """Refuse a wrong `initial` at once, and in a dataset also a wrong value."""
+        self._initial_column()
+        if not self.store.live:
+            self._stored_priorities(self.store.rows_between(self.store.tails(), self.store.heads))
+
+    def _initial_column(self) -> Array:
         """The stored field that gives first priorities."""
         name = self.settings.initial or ""
         paths = nest.matching(self.store.columns, name)

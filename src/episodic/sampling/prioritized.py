@@ -7,6 +7,7 @@ weight[i] = (N * P(i)) ** -beta, over the largest in its batch
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,9 +53,8 @@ class MassFormula:
         self._alpha = constant(settings.alpha, _DOUBLE)
         self._epsilon = constant(settings.epsilon, _DOUBLE)
         with np.errstate(over="ignore", divide="ignore", under="ignore"):
-            self.highest_priority = float(
-                min(HEAVIEST ** (1 / self._alpha) - self._epsilon, np.finfo(_DOUBLE).max)
-            )
+            highest = HEAVIEST ** (1 / self._alpha) - self._epsilon
+            self.highest_priority = min(float(highest), sys.float_info.max)
             self._may_be_tiny = not settings.epsilon or self._epsilon**self._alpha <= LIGHTEST
 
     def __call__(self, priorities: Array) -> Array:

@@ -10,20 +10,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from episodic.primitives import nest
-from episodic.primitives.arrays import Index, has_false
+from episodic.primitives.arrays import Array, Index, has_false
 from episodic.primitives.checks import as_integers, real_number, whole_number
 from episodic.primitives.journal import locked
-from episodic.primitives.nest import Nest
+from episodic.primitives.nest import Nest, Path
 from episodic.primitives.process import process_token, reseed_after_fork
 from episodic.primitives.state import Saveable, State
+from episodic.sampling.batch_reader import BatchReader
+from episodic.sampling.batch_size import checked_shape
+from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.fresh import first_servable
 from episodic.sampling.priorities import Priorities
 from episodic.sampling.prioritized import Prioritized, importance
 from episodic.sampling.selection import selection_for
-from episodic.sampling.views import base
-from episodic.sampling.views.base import FlatBatch, Reader, View
-from episodic.sampling.views.goals import GoalReader, Goals
+from episodic.sampling.settings import checked_flag
+from episodic.sampling.views.base import View
+from episodic.sampling.views.goals import Goals
+from episodic.sampling.views.n_step import MapReward
+from episodic.sampling.views.offsets import Offsets
 from episodic.sources.buffer import Buffer
 from episodic.sources.episodes import Episodes
 
@@ -34,9 +38,10 @@ Shape: TypeAlias = "int | tuple[int, ...]"
 class Sampler(Saveable):
     """Draws batches: plain dicts of fresh arrays, with the anchors' step ids as "id".
 
-    `view` is `Windows`, `Transitions` or `WholeEpisodes`, or a list of one of them and any `Goals`.
-    `by` is "length", "uniform", "episode", one weight for each episode, or `Prioritized`; the
-    default is the view's. A copy in another process starts a fresh random stream.
+    `view` is `Windows`, `Transitions`, `WholeEpisodes` or `Offsets`, or a list of one of them and
+    any `Offsets` and `Goals`. `by` is "length", "uniform", "episode", one weight for each episode,
+    or `Prioritized`; the default is the view's. A copy in another process starts a fresh random
+    stream.
 
     >>> import episodic as ep
     >>> data = ep.Episodes.from_list([{"tokens": [0, 1, 2]}, {"tokens": [100, 101]}])
@@ -55,61 +60,54 @@ class Sampler(Saveable):
     ) -> None:
         if not isinstance(source, Episodes | Buffer):
             raise TypeError(f"the source must be Episodes or a Buffer, not {type(source).__name__}")
-        parts = list(view) if isinstance(view, list | tuple) else [view]
-        main = [part for part in parts if isinstance(part, View)]
-        self._goals = [part for part in parts if isinstance(part, Goals)]
-        if len(main) != 1 or len(parts) != 1 + len(self._goals):
-            raise TypeError(
-                "the view must be Windows(...), Transitions() or WholeEpisodes(), "
-                f"or a list of one of them and any Goals(), not {view!r}"
-            )
-        self.source, self.view, self.completed_only = source, main[0], bool(completed_only)
+        self.source, self._store, self.journal = source, source.store, source.store.journal
+        self.view, self._followers = _split_views(view)
+        self.completed_only = checked_flag("completed_only", completed_only)
         self.rng = np.random.default_rng(seed)
-        self._store = store = source.store
-        rule = self.view.eligibility(store)
-        self._rule = dataclasses.replace(
-            rule,
-            finished_only=rule.finished_only or self.completed_only or bool(self._goals),
-            reads_next=rule.reads_next or any(goals.future for goals in self._goals),
-        )
-        self.by = self.view.default_by if by is None else by
-        self._priorities: Priorities | None = None
-        self.journal = store.journal
-        prioritized = isinstance(by, Prioritized)
-        self._selection = selection_for("uniform" if prioritized else self.by, store, self._rule)
-        if prioritized:
-            with store.journal.lock:
-                self._priorities = Priorities(self._selection, by)
-        if not isinstance(self.by, str | Prioritized):
-            self.by = np.array(self.by, np.float64)
-
-        self._read: Reader | None = None
-        self._goal_readers: list[GoalReader] = []
-        self._nested = False
-        with store.journal.lock:
-            if len(store):  # a buffer's fields are not known before its first step
-                self._prepare()
+        self.by: Any = self.view.default_by if by is None else by
+        self._reader: BatchReader | None = None
+        self._set_up()
         reseed_after_fork(self)
 
-    def _prepare(self) -> Reader:
-        store, view = self._store, self.view
-        added = ["id", *view.added_keys(), *(["weight"] if self._priorities else [])]
-        added += [key for goals in self._goals for key in goals.added_keys()]
-        if len(set(added)) < len(added):
-            raise ValueError(f"the keys that the sampler adds must differ, but are {added}")
-        keys = [pick.key for pick in base.picks(store, getattr(view, "fields", None))]
-        for name in set(added).intersection(map(base.field_of, keys)):
-            raise base.name_clash(name)
-        stack = getattr(view, "stack", None)
-        self._goal_readers = [GoalReader(store, goals, stack) for goals in self._goals]
-        keys += [key for reader in self._goal_readers for key, _ in reader.leaves]
-        self._nested = not all(isinstance(key, str) for key in keys)
-        self._read = view.reader(store)
-        return self._read
+    @locked
+    def _set_up(self) -> None:
+        prioritized = isinstance(self.by, Prioritized)
+        by = "uniform" if prioritized else self.by
+        self._selection = selection_for(by, self._store, self._eligibility())
+        self._priorities = Priorities(self._selection, self.by) if prioritized else None
+        if not isinstance(by, str):
+            self.by = np.array(by, np.float64)
+        self._prepare()
+
+    def _eligibility(self) -> Eligibility:
+        rule = self.view.eligibility(self._store)
+        goals = [part for part in self._followers if isinstance(part, Goals)]
+        offsets = [part for part in self._followers if isinstance(part, Offsets)]
+        return dataclasses.replace(
+            rule,
+            finished_only=rule.finished_only or self.completed_only or bool(goals),
+            needs_later_obs=any(part.future for part in goals),
+            also=tuple(part.eligibility(self._store) for part in offsets),
+        )
+
+    def _prepare(self) -> BatchReader | None:
+        """The reader, once the source's fields are known: a buffer's come with its first step."""
+        store = self._store
+        if self._reader is None and store.has_fields and (store.columns or len(store)):
+            if store.live:
+                self._selection.rule = self._eligibility()
+            if self._priorities is not None and self.by.initial is not None:
+                self._priorities.check_initial()
+            own_keys = ["id"] if self._priorities is None else ["id", "weight"]
+            self._reader = BatchReader(self._selection, self.view, self._followers, own_keys)
+        return self._reader
 
     def __repr__(self) -> str:
         by = "weights" if isinstance(self.by, np.ndarray) else repr(self.by)
-        return f"Sampler({self.source!r}, {self.view!r}, by={by})"
+        views = [self.view, *self._followers] if self._followers else self.view
+        return f"Sampler({self.source!r}, {views!r}, by={by})"
+
+    # Drawing
 
     def sample(
         self,
@@ -117,66 +115,86 @@ class Sampler(Saveable):
         *,
         rng: np.random.Generator | None = None,
         beta: float | None = None,
+        map_reward: MapReward = None,
     ) -> Batch:
         """A batch drawn with replacement; a shape such as (20, 256) gives that many, stacked.
 
         `rng` replaces the sampler's generator and `beta` that of `Prioritized`, for this call.
+        For `Transitions`, `map_reward` is applied to each step's reward before any sum. It takes
+        an array of rewards with any leading axes, and returns one of the same shape.
         """
         plain = type(batch_size) is int and batch_size > 0
-        shape: Any = (batch_size,) if plain else checked_shape(batch_size)
-        size = batch_size if plain else math.prod(shape)
-        if rng is None:
-            rng = self.rng
-        elif not isinstance(rng, np.random.Generator):
-            raise TypeError(f"rng must be a numpy.random.Generator, not {type(rng).__name__}")
-        with self._store.journal.lock:
-            if self._priorities is not None:
-                if self._read is None and len(self._store):
-                    self._prepare()  # it may refuse, and fresh steps must not be used up by then
-                beta = self.by.beta if beta is None else real_number("beta", beta)
-                rows, mass, fresh = self._priorities.draw(rng, size)
-                batch = self._gather(rows, rng)
-                batch["weight"] = importance(mass, shape, beta, fresh is not None)
-                self._priorities.remember(rows, batch["id"])
-                if fresh is not None:
-                    self.journal.commit([fresh])
-            elif beta is None:
-                batch = self._gather(self._selection.draw(rng, size), rng)  # type: ignore[arg-type]
-            else:
+        shape = (batch_size,) if plain else checked_shape(batch_size)
+        rng = self.rng if rng is None else self._generator(rng)
+        # This is what `locked` does, without its two calls.
+        with self.journal.lock: return self._sample(shape, rng, beta, map_reward)  # noqa: E701  # fmt: skip
+
+    def _sample(
+        self, shape: Any, rng: np.random.Generator, beta: float | None, map_reward: MapReward
+    ) -> Batch:
+        if self.journal.pending:
+            self.journal.finish()
+        size = shape[0] if len(shape) == 1 else math.prod(shape)
+        reader, priorities = self._reader, self._priorities
+        if reader is None or size > reader.surely_fits:
+            reader = self._reader_for(size)
+        if priorities is None:
+            if beta is not None:
                 raise ValueError("beta needs a sampler made with by=Prioritized(...)")
-        if plain and not self._nested:
-            return batch  # type: ignore[return-value]
-        return _finished(batch, shape)
+            batch = reader.read(self._selection.draw(rng, size), rng, map_reward)
+            return reader.finished(batch, shape)
+        beta = self.by.beta if beta is None else real_number("beta", beta)
+        rows, mass, taking_fresh = priorities.draw(rng, size)
+        batch = reader.read(rows, rng, map_reward)
+        batch["weight"] = importance(mass, shape, beta, taking_fresh is not None)
+        priorities.remember(rows, batch["id"])
+        finished = reader.finished(batch, shape)
+        if taking_fresh is not None:  # last, so that an error does not use the fresh steps up
+            self.journal.commit([taking_fresh])
+        return finished
 
-    def _gather(self, rows: Index, rng: np.random.Generator) -> FlatBatch:
-        ids = self._store.ids_of(rows)
-        batch = (self._read or self._prepare())(rows)
-        for reader in self._goal_readers:
-            batch |= reader(rows, rng)
-        batch["id"] = ids
-        return batch
+    def _reader_for(self, size: int) -> BatchReader:
+        reader = self._prepare()
+        if reader is None:
+            raise self._selection.nothing_to_draw()
+        reader.require_memory(size)
+        return reader
 
+    def _generator(self, rng: Any) -> np.random.Generator:
+        if not isinstance(rng, np.random.Generator | None):
+            raise TypeError(f"rng must be a numpy.random.Generator, not {type(rng).__name__}")
+        return rng or self.rng
+
+    @locked
     def can_sample(self) -> bool:
-        with self._store.journal.lock:
-            return self._selection.can_draw()
+        return self._prepare() is not None and self._selection.can_draw()
 
+    # Reading given anchors
+
+    @locked
     def ids(self) -> Index:
         """The eligible anchors, oldest first."""
-        with self._store.journal.lock:
-            ids = self._store.ids_of(self._rule.rows(self._store))
+        self._prepare()
+        return self._sorted_ids(self._selection.rule.rows(self._store))
+
+    def _sorted_ids(self, rows: Index) -> Index:
+        ids = self._store.ids_of(rows)
         return np.sort(ids, kind="stable") if self._store.live else ids
 
+    @locked
     def get(self, ids: Any, *, rng: np.random.Generator | None = None) -> Batch:
         """The batch at these eligible anchors, of any shape. `rng` is for drawing goals."""
-        ids = as_integers("ids", ids)
-        with self._store.journal.lock:
-            rows, usable = self._selection.find(ids.ravel())
-            if has_false(usable):
-                raise ValueError(
-                    f"the id {ids.flat[usable.argmin()]} is evicted, or not an anchor that this "
-                    "view can serve; see sampler.ids()"
-                )
-            return _finished(self._gather(rows, rng or self.rng), ids.shape)
+        ids, reader = as_integers("ids", ids), self._prepare()
+        rows, usable = self._selection.find(ids.ravel())
+        if has_false(usable):
+            raise ValueError(
+                f"the id {ids.flat[usable.argmin()]} is evicted, or not an anchor that this "
+                "view can serve; see sampler.ids()"
+            )
+        if reader is None:  # there are no steps, so nothing is known of their fields
+            return {"id": ids.copy()}
+        reader.require_memory(len(rows))
+        return reader.finished(reader.read(rows, self._generator(rng)), ids.shape)
 
     def epoch(
         self,
@@ -188,18 +206,21 @@ class Sampler(Saveable):
     ) -> Iterator[Batch]:
         """Batches that visit once each anchor that is eligible now and is not evicted meanwhile.
 
-        `by` plays no part. A dataset that has steps but no anchor is an error.
+        Episodes to which `by` gives a weight of 0 are left out; it plays no other part. A dataset
+        that has steps but no anchor is an error.
         """
         batch_size = whole_number("batch_size", batch_size)
         return self.batches(self.epoch_ids(shuffle, rng=rng), batch_size, drop_last, rng=rng)
 
+    @locked
     def epoch_ids(self, shuffle: bool = True, *, rng: np.random.Generator | None = None) -> Index:
         """The anchors of one epoch, in its order."""
-        ids = self.ids()
+        self._prepare()
+        ids = self._sorted_ids(self._selection.epoch_rows())
         if not len(ids) and len(self._store) and not self._store.live:
             raise self._selection.nothing_to_draw()
         if shuffle:
-            (rng or self.rng).shuffle(ids)
+            self._generator(rng).shuffle(ids)
         return ids
 
     def batches(
@@ -211,24 +232,77 @@ class Sampler(Saveable):
         rng: np.random.Generator | None = None,
     ) -> Iterator[Batch]:
         """`ids` in batches and in their order, without those that are not eligible by then."""
-        batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids)
+        batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids).ravel()
         while len(ids):
-            with self._store.journal.lock:
-                rows, ids = first_servable(ids, batch_size, self._selection.find)
-                if len(rows) < (batch_size if drop_last else 1):
-                    return
-                batch = self._gather(rows, rng or self.rng)
-            yield nest.unflatten(batch) if self._nested else batch  # type: ignore[misc]
+            batch, ids = self._next_batch(ids, batch_size, batch_size if drop_last else 1, rng)
+            if batch is not None:
+                yield batch
+
+    @locked
+    def _next_batch(self, ids: Index, most: int, least: int, rng: Any) -> tuple[Any, Index]:
+        """A batch, or None if the ids run out too soon, and the ids after it."""
+        self._prepare()
+        rows, ids = first_servable(ids, most, self._selection.find)
+        if len(rows) < least:
+            return None, ids
+        reader = self._reader_for(len(rows))
+        return reader.finished(reader.read(rows, self._generator(rng)), rows.shape), ids
+
+    # Priorities
 
     def update(self, ids: Any, priorities: Any) -> int:
         """Set the priorities of step ids, and return how many of the ids were still stored.
 
         -1 and evicted ids are skipped. Of duplicates, the largest priority wins.
         """
+        with self.journal.lock: return self._prioritized().update(ids, priorities)  # noqa: E701  # fmt: skip
+
+    def _prioritized(self) -> Priorities:
         if self._priorities is None:
             raise ValueError("update needs a sampler made with by=Prioritized(...)")
-        with self._store.journal.lock:
-            return self._priorities.update(ids, priorities)
+        if self._reader is None or self.journal.pending:
+            self.journal.finish()
+            self._prepare()
+        return self._priorities
+
+    # For the samplers that join several of these, such as `Mix` and those over shards
+
+    @locked
+    def total_mass(self) -> float:
+        """The sum of the masses of all eligible anchors; 0 if there are none.
+
+        An anchor's chance is its mass over this. If all priorities are zero it is 0 too.
+        """
+        if self._prepare() is None:
+            return 0.0
+        return self._priorities.total() if self._priorities else self._selection.total_mass()
+
+    @locked
+    def sample_with_masses(self, size: int, rng: Any = None) -> tuple[Batch, Array]:
+        """A batch without "weight", and each row's float64 mass. It hands out no fresh steps."""
+        rng, reader = self._generator(rng), self._reader_for(whole_number("size", size))
+        if self._priorities is None:
+            rows = self._selection.draw(rng, size)
+            mass = self._selection.masses(rows)
+        else:
+            rows, mass = self._priorities.draw_by_mass(rng, size)
+        return reader.finished(reader.read(rows, rng), rows.shape), mass.astype(np.float64)
+
+    @locked
+    def largest_priority(self) -> float:
+        """The priority that a new step gets."""
+        return self._prioritized().largest_priority()
+
+    @locked
+    def raise_largest_priority(self, priority: float) -> None:
+        """Count a priority that was given elsewhere, for one turn of the buffer from now."""
+        self._prioritized().raise_largest_priority(priority)
+
+    def padded_paths(self) -> set[Path]:
+        """The leaves whose second axis is as long as the longest episode in the batch."""
+        return set() if self._reader is None else self._reader.padded_paths
+
+    # Copying and saving
 
     def reseed(self, seed: Any = None) -> None:
         """Start a new random stream, by default from the system's entropy."""
@@ -241,7 +315,7 @@ class Sampler(Saveable):
     def state(self) -> State:
         return {
             "source": self.source,
-            "view": [self.view, *self._goals],
+            "view": [self.view, *self._followers],
             "by": self.by,
             "completed_only": self.completed_only,
             "rng": self.rng,
@@ -264,13 +338,17 @@ class Sampler(Saveable):
             self._priorities.restore(state["priorities"], state.get("positions"))
 
 
-def checked_shape(batch_size: Any) -> tuple[int, ...]:
-    sizes = batch_size if isinstance(batch_size, tuple | list) and batch_size else (batch_size,)
-    return tuple(whole_number("batch_size", size) for size in sizes)
-
-
-def _finished(batch: FlatBatch, shape: tuple[int, ...]) -> Batch:
-    """With the batch axis shaped, and the nests rebuilt."""
-    if len(shape) != 1:
-        batch = {key: values.reshape(shape + values.shape[1:]) for key, values in batch.items()}
-    return nest.unflatten(batch)
+def _split_views(view: Any) -> tuple[View, list[Offsets | Goals]]:
+    """The view that chooses the anchors, and what is listed with it."""
+    parts = list(view) if isinstance(view, list | tuple) else [view]
+    followers = [part for part in parts if isinstance(part, Offsets | Goals)]
+    main = [part for part in parts if not isinstance(part, Offsets | Goals)]
+    offsets = [part for part in followers if isinstance(part, Offsets)]
+    if offsets and not main:
+        main = [followers.pop(followers.index(offsets[0]))]
+    if len(main) != 1 or not isinstance(main[0], View):
+        raise TypeError(
+            "the view must be Windows(...), Transitions(), WholeEpisodes() or Offsets(...), "
+            f"or a list of one of them and any Offsets(...) and Goals(), not {view!r}"
+        )
+    return main[0], followers

@@ -2,7 +2,8 @@
 
 A selection proposes anchors cheaply and keeps the eligible ones. When few survive, the rest are
 drawn from an exact table of the episodes. Both follow the same distribution, and which is used
-depends only on the data and the generator.
+depends only on the data and the generator. So does every draw: a buffer that was saved and loaded
+has its episodes in other slots, and must give the same batches.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 from episodic.primitives.arrays import INT, Array, Index, constant, smallest
 from episodic.primitives.checks import as_weights
 from episodic.sampling.eligibility import Eligibility
-from episodic.storage.marks import LOST, UNSTORED
+from episodic.storage import marks
 from episodic.storage.store import Store
 
 
@@ -25,10 +26,10 @@ class Selection:
     def __init__(self, store: Store, rule: Eligibility) -> None:
         self.store, self.rule = store, rule
         self._version = -1
-        self._frontier = store.heads
+        self._frontier = store.heads.copy()
         self._table: tuple[Index, Index, Index] | None = None
-        self._cumulative: Array | None = None
-        self._witness = np.zeros(0, INT)
+        self._shares: tuple[Index, Array] | None = None  # of the table: an order, and running sums
+        self._last_eligible_slot = np.zeros(0, INT)
 
     def weights(self, slots: Index, count: Index) -> Array:
         """The weights of episodes that hold `count` anchors."""
@@ -44,8 +45,8 @@ class Selection:
         if len(rows) >= size:
             return rows[:size]
         # A dataset's table is built once. A buffer's is renewed after an add, so it waits longer.
-        patience = min(64 * size, len(self.store.start)) if self.store.live else 0
-        budget = max(4 * size, patience) + 256
+        worth_trying = min(64 * size, len(self.store) // 16) if self.store.live else 0
+        budget = max(4 * size, worth_trying) + 256
         parts, kept = [rows], len(rows)
         while kept < size:
             more = int((size - kept) * (tried + 1) / (kept + 1) * 1.25) + 8
@@ -55,12 +56,32 @@ class Selection:
             kept += len(parts[-1])
         return np.concatenate(parts)[:size]
 
+    def total_mass(self) -> float:
+        """The sum of all episodes' weights."""
+        sums = self._running_sums()[1]
+        return float(sums[-1]) if len(sums) else 0.0
+
+    def masses(self, rows: Index) -> Array:
+        """Each anchor's part of its episode's weight. Over `total_mass`, that is its chance."""
+        slots = self.store.place(rows)[0]
+        count = self.rule.span(self.store, slots)[1]
+        masses: Array = self.weights(slots, count) / count
+        return masses
+
+    def epoch_rows(self) -> Index:
+        """The anchors that it can draw."""
+        return self.rule.rows(self.store)
+
+    def uniform_over(self, rule: Eligibility) -> Selection:
+        """A uniform selection by another rule, from the episodes that this one may draw."""
+        return Uniform(self.store, rule)
+
     def can_draw(self) -> bool:
         # One episode that held an anchor last time nearly always still does.
-        if len(self.rule.table(self.store, self._witness)[0]):
+        if len(self.rule.table(self.store, self._last_eligible_slot)[0]):
             return True
-        self._witness = self._eligible_episodes()[0][-1:]
-        return len(self._witness) > 0
+        self._last_eligible_slot = self._eligible_episodes()[0][-1:]
+        return len(self._last_eligible_slot) > 0
 
     def find(self, ids: Index) -> tuple[Index, Array]:
         """The rows of ids, and which of them are eligible anchors."""
@@ -75,25 +96,34 @@ class Selection:
         store = self.store
         if self._table is None or self._version != store.version:
             frontier = store.frontier(self.rule.finished_only)
-            candidates = None
-            new = (frontier - self._frontier).sum() + self.rule.ahead * store.num_lanes
+            candidates, ahead = None, self.rule.reach[1] + 1
+            new = (frontier - self._frontier).sum() + ahead * store.num_lanes
             if self._table is not None and new + len(self._table[0]) < len(store.start) // 4:
                 # Only episodes near the newest steps can have gained an anchor.
-                rows = store.rows_between(self._frontier, frontier, self.rule.ahead)
+                rows = store.rows_between(self._frontier, frontier, ahead)
                 candidates = np.union1d(self._table[0], store.slots[rows])
-            self._table, self._cumulative = self.rule.table(store, candidates), None
-            self._version, self._frontier = store.version, frontier
+            self._shares = None
+            self._table = self.rule.table(store, candidates)
+            self._frontier = frontier
+            self._version = store.version
         return self._table
 
-    def _from_table(self, rng: np.random.Generator, size: int) -> Index:
+    def _running_sums(self) -> tuple[Index, Array]:
+        """An order of the eligible episodes, by row, and the running sums of their weights."""
         slots, first, count = self._eligible_episodes()
-        if self._cumulative is None:
-            self._cumulative = self.weights(slots, count).cumsum(dtype=np.float64)
-        if not len(slots) or not self._cumulative[-1]:
+        if self._shares is None:
+            order = self.store.rows_at(slots, first).argsort(kind="stable")
+            self._shares = order, self.weights(slots, count)[order].cumsum(dtype=np.float64)
+        return self._shares
+
+    def _from_table(self, rng: np.random.Generator, size: int) -> Index:
+        order, sums = self._running_sums()
+        if not len(sums) or not sums[-1]:
             raise self.nothing_to_draw()
         uniform = rng.random(2 * size)
-        picks = self._cumulative.searchsorted(uniform[:size] * self._cumulative[-1], "right")
-        return self._anchors(slots[picks], first[picks], count[picks], uniform[size:])
+        chosen = order[sums.searchsorted(uniform[:size] * sums[-1], "right")]
+        slots, first, count = self._eligible_episodes()
+        return self._anchors(slots[chosen], first[chosen], count[chosen], uniform[size:])
 
     def _anchors(self, slots: Index, first: Index, count: Index, uniform: Array) -> Index:
         """One anchor, uniformly, from each episode that has any."""
@@ -116,29 +146,24 @@ class ByLength(Selection):
         # The episode of a random step is an episode drawn by length, with no search.
         store, uniform = self.store, rng.random(2 * size)
         rows = store.random_rows(uniform[:size])
+        if self.rule.by_marks and self.rule.eligible_mask(store, rows) is None:
+            return rows  # given their episodes, they are already uniform among the anchors
         slots = store.slots[rows].astype(INT)
         first, count = self.rule.span(store, slots)
-        if store.live and UNSTORED in store.marks[rows].tobytes():
-            count[store.marks[rows] == UNSTORED] = 0
+        if store.live and not marks.all_stored(store.marks[rows]):
+            count *= marks.stored(store.marks[rows])
         return self._anchors(slots, first, count, uniform[size:])
 
 
 class Uniform(Selection):
     def __init__(self, store: Store, rule: Eligibility) -> None:
         super().__init__(store, rule)
-        self._any_row = (
-            rule.by_marks
-            and not store.live
-            and len(store) > 0
-            and not (rule.reads_next and LOST in store.end)
-        )
+        self._any_row = not store.live and 0 < len(store) == rule.table(store)[2].sum()
 
     def draw(self, rng: np.random.Generator, size: int) -> Index:
-        return (
-            self.store.random_rows(rng.random(size))
-            if self._any_row
-            else Selection.draw(self, rng, size)
-        )
+        if self._any_row:
+            return self.store.random_rows(rng.random(size))
+        return Selection.draw(self, rng, size)
 
     def weights(self, slots: Index, count: Index) -> Array:
         return count
@@ -164,6 +189,8 @@ class ByEpisode(Selection):
 
 
 class ByWeights(Selection):
+    """One weight for each episode of a dataset. Episodes of weight 0 are left out of everything."""
+
     def __init__(self, store: Store, rule: Eligibility, weights: Any) -> None:
         super().__init__(store, rule)
         if store.live:
@@ -174,6 +201,17 @@ class ByWeights(Selection):
 
     def weights(self, slots: Index, count: Index) -> Array:
         return self._weights[slots]
+
+    def epoch_rows(self) -> Index:
+        return self.rule.rows(self.store, np.flatnonzero(self._weights))
+
+    def uniform_over(self, rule: Eligibility) -> Selection:
+        if self._weights.all():
+            return super().uniform_over(rule)
+        slots, _, count = rule.table(self.store, np.flatnonzero(self._weights))
+        if not len(slots):  # then the sampler has no anchor either
+            return self
+        return ByWeights(self.store, rule, np.bincount(slots, count, len(self._weights)))
 
     def can_draw(self) -> bool:
         return bool(self._weights[self._eligible_episodes()[0]].any())

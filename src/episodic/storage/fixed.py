@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,13 +52,15 @@ class FixedStore:
         self.end = marks.end_marks(terminated[self.stop - 1], known)
         self.marks = marks.of_steps(terminated, offsets, self.end, after_terminal)
         self.slots: Array = np.arange(len(known), dtype=np.int32).repeat(self.stop - self._first)
-        has_final = self.end != marks.LOST
+        has_final = marks.has_final_row(self.end)
         self.finals_before: Index = has_final.cumsum(dtype=INT) - has_final
         self.heads, self.capacity = offsets[-1:], len(self.marks)
         self._num_rows = constant(len(self.marks), np.float64)
+        self._headless: Index = np.flatnonzero(self._first != self.start)  # slots
+        self.may_lack_first_steps = len(self._headless) > 0
 
     def __len__(self) -> int:
-        return int((self.heads - self.tails()).sum())
+        return len(self.marks)
 
     def tails(self) -> Index:
         return np.zeros(1, INT)
@@ -71,6 +74,17 @@ class FixedStore:
     def extent(self, slots: Index) -> tuple[Index, Index]:
         return self._first[slots], self.stop[slots]
 
+    def stream_extent(self, slots: Index) -> tuple[Index, Index]:
+        pieces = self._headless.searchsorted(slots, "right")
+        return self._stream_breaks[pieces], self._stream_breaks[pieces + 1]
+
+    @functools.cached_property
+    def _stream_breaks(self) -> Index:
+        """The places at which the stream begins, breaks for missing steps, and ends."""
+        stop = len(self.marks) + np.count_nonzero(marks.has_final_row(self.end))
+        breaks = (self._first + self.finals_before)[self._headless]
+        return np.concatenate([[0], breaks, [stop]], dtype=INT)
+
     def lanes_of(self, slots: Index) -> Index:
         return np.zeros(len(slots), INT)
 
@@ -81,7 +95,8 @@ class FixedStore:
         return positions
 
     def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
-        return np.arange(max(low.item() - before, 0), min(high.item() + after, len(self.marks)))
+        stop = min(high.item() + after, len(self.marks))
+        return np.arange(max(low.item() - before, 0), stop, dtype=INT)
 
     def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
         return Runs(first, targets, lengths)

@@ -1,46 +1,40 @@
 """One byte for each row, saying what follows it. The flags of a batch are read from it.
 
-The values are ordered so that each question is one comparison.
+The values are ordered so that each question is one comparison. Code outside `storage` asks these
+questions, and never looks at the numbers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, constant
+from episodic.primitives.arrays import INT, Array, Index, constant
 from episodic.primitives.nest import Path
 
 PLAIN = 0  # the episode goes on in the next row
-TERMINAL = 1  # the same, though `terminated` is set (only in datasets)
-TERMINATED = 3  # the episode's last step
-TRUNCATED = 4  # the episode's last step
-LOST = 6  # truncated, with an unknown final observation: the step has no `next_obs`
-UNSTORED = 8  # not a step
+TERMINAL = 1  # the same, though `terminated` is set (only in episodes that came from a dataset)
+TERMINATED = 5  # the episode's last step
+TRUNCATED = 8  # the episode's last step
+LOST = 12  # truncated, with an unknown final observation: the step has no `next_obs`
+UNSTORED = 16  # not a step
 
-# By mark, the rows that a step takes in its lane's stream: its own, then any final observation.
-STREAM_ROWS = np.ones(UNSTORED + 1, np.int64)
-STREAM_ROWS[[TERMINATED, TRUNCATED]] = 2
+# Added to the mark of the row after a TERMINAL one, which so remembers it when that is evicted.
+_FOLLOWS_TERMINAL = 2
 
-_ONE, _ENDS, _TRUNCATED = (constant(mark, np.uint8) for mark in (1, TERMINATED, TRUNCATED))
+_TERMINAL, _FOLLOWS, _ENDS, _TRUNCATED, _LOST, _UNSTORED = (
+    constant(mark, np.uint8)
+    for mark in (TERMINAL, _FOLLOWS_TERMINAL, TERMINATED, TRUNCATED, LOST, UNSTORED)
+)
 _IF_KNOWN: Array = np.array([TRUNCATED, TERMINATED], np.uint8)  # by whether it terminated
 _IF_UNKNOWN: Array = np.array([LOST, TERMINATED], np.uint8)
+_EVERY_MARK = np.arange(UNSTORED + 1, dtype=np.uint8)
 _BOOL = np.dtype(bool)
 
 
-def terminated(marks: Array) -> Array:
-    flags: Array = (marks & _ONE).view(_BOOL)
-    return flags
-
-
-def truncated(marks: Array) -> Array:
-    return marks >= _TRUNCATED
-
-
-def ends(marks: Array) -> Array:
-    """Where the next row does not hold the next step."""
-    return marks >= _ENDS
+# Making marks
 
 
 def end_marks(is_terminated: Array, known: Array | bool) -> Array:
@@ -59,20 +53,92 @@ def of_steps(
     """
     row_marks = is_terminated.astype(np.uint8)
     row_marks[offsets[1:] - 1] = end
+    row_marks[np.flatnonzero(row_marks == _TERMINAL) + 1] |= _FOLLOWS
+    if after_terminal is not None:
+        row_marks[offsets[:-1][after_terminal]] |= _FOLLOWS
     return row_marks
 
 
-def follows_terminal(row_marks: Array, rows: Index) -> Array:
-    """Whether the step before each of `rows`, in the same episode, had `terminated` set."""
-    flags: Array = row_marks[rows - 1] == TERMINAL
+# Questions about each row
+
+
+def terminated(marks: Array) -> Array:
+    flags: Array = (marks & _TERMINAL).view(_BOOL)
     return flags
 
 
-def all_plain(marks: Array) -> bool:
-    return marks.tobytes() == bytes(marks.size)
+def truncated(marks: Array) -> Array:
+    return marks >= _TRUNCATED
+
+
+def ends(marks: Array) -> Array:
+    """Where the next row does not hold the next step."""
+    return marks >= _ENDS
+
+
+def stored(marks: Array) -> Array:
+    return marks < _UNSTORED
+
+
+def has_next_obs(marks: Array) -> Array:
+    return marks < _LOST
+
+
+def has_final_row(marks: Array) -> Array:
+    """Where a final observation follows the step in its lane's stream."""
+    flags: Array = ends(marks) & has_next_obs(marks)
+    return flags
+
+
+def is_last(marks: Array) -> Array:
+    """Where the step is its episode's last row in the stream, having no final observation."""
+    return marks >= _LOST
+
+
+def is_open(end: Array) -> Array:
+    """By the mark of an episode's last step."""
+    return end < _ENDS
+
+
+def after_terminal(marks: Array) -> Array:
+    """Whether the step before, in the same episode, had `terminated` set."""
+    return (marks & _FOLLOWS).astype(_BOOL)
+
+
+def follows_terminal(row_marks: Array, rows: Index) -> Array:
+    """`after_terminal` for some rows of a store's marks."""
+    return after_terminal(row_marks[rows])
+
+
+def table_of(function: Callable[[Array], Any], dtype: Any) -> Array:
+    """What a function of marks gives for each mark. Its `take` then does the same in one step."""
+    return np.asarray(function(_EVERY_MARK), dtype)
 
 
 FLAGS: dict[Path, Callable[[Array], Array]] = {
     ("terminated",): terminated,
     ("truncated",): truncated,
 }
+
+# By mark, the rows that a step takes in its lane's stream: its own, then any final observation.
+STREAM_ROWS = table_of(lambda marks: 1 + has_final_row(marks), INT)
+
+# Whether the return of a step goes on to the next step.
+GOES_ON = table_of(lambda marks: ~ends(marks) & ~terminated(marks), bool)
+
+
+# Questions about all rows, which search the bytes: on a batch, that is much faster than NumPy.
+
+
+def all_plain(marks: Array) -> bool:
+    """Whether no row has a flag, an end, or anything else that needs care."""
+    return marks.tobytes() == bytes(marks.size)
+
+
+def all_stored(marks: Array) -> bool:
+    return UNSTORED not in marks.tobytes()
+
+
+def all_have_next_obs(marks: Array) -> bool:
+    found = marks.tobytes()
+    return not (UNSTORED in found or LOST in found or LOST + _FOLLOWS_TERMINAL in found)

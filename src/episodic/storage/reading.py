@@ -1,4 +1,4 @@
-"""What is read in the same way from every store: timesteps, and final observations."""
+"""What is read in the same way from every store: timesteps, final observations and frames."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index
+from episodic.primitives.arrays import INT, Array, Index, copy_rows, largest, smallest
 from episodic.primitives.helper_thread import take_rows
-from episodic.primitives.nest import Path
+from episodic.primitives.nest import Path, name_of
+from episodic.storage import marks
+from episodic.storage.rows import Ends
 from episodic.storage.store import Store
 
 
@@ -21,11 +23,22 @@ def timesteps(store: Store, rows: Index) -> Index:
 def locate(store: Store, step_ids: Any) -> tuple[Index, Index]:
     """The episode id and the timestep of each id; -1 for one that is not stored."""
     rows, stored = store.find(step_ids)
-    episodes, found_timesteps = np.full((2, rows.size), -1, np.int64)
+    episodes, found_timesteps = np.full((2, rows.size), -1, INT)
     rows, found = rows[stored], stored.ravel()
     episodes[found] = store.episode_ids(store.place(rows)[0])
     found_timesteps[found] = timesteps(store, rows)
     return episodes.reshape(stored.shape), found_timesteps.reshape(stored.shape)
+
+
+def put_finals(store: Store, path: Path, values: Array, ends: Ends) -> None:
+    """Write one leaf of final observations into `values`, which has any leading axes."""
+    finals = store.finals[path]
+    if values.ndim > finals.ndim:
+        if not values.size:
+            return
+        values = values.reshape(-1, *finals.shape[1:])
+    for places, slots in ends:
+        copy_rows(values, places, finals, slots)
 
 
 def observations(store: Store, path: Path, slots: Index, positions: Index) -> Array:
@@ -34,13 +47,83 @@ def observations(store: Store, path: Path, slots: Index, positions: Index) -> Ar
     The position after an episode's last step gives its final observation.
     """
     values = take_rows(store.columns[path], store.rows_at(slots[:, None], positions))
-    at_end = (positions == store.stop[slots][:, None]).nonzero()
-    if len(at_end[0]):
-        values[at_end] = store.finals[path].take(slots[at_end[-2]], 0)
+    places = (positions == store.stop[slots][:, None]).ravel().nonzero()[0]
+    if len(places):
+        ends = [(places, slots[places // positions.shape[-1] % len(slots)])]
+        put_finals(store, path, values, ends)
     return values
 
 
 def decoded(store: Store, path: Path, values: Sequence[Array]) -> list[Array]:
     """Arrays that were read from the column at `path`, with frames in place of their keys."""
     decoder = store.decoders.get(path)
-    return list(values) if decoder is None else decoder.decode(values)
+    if decoder is None:
+        return list(values)
+    from episodic.storage.frames.errors import FrameError  # only a store with frames needs it
+
+    try:
+        return decoder.decode(values)
+    except FrameError as error:
+        raise FrameError(error.key, error.cause, _use_of(store, path, error.key)) from error
+
+
+def _use_of(store: Store, path: Path, key: int) -> str:
+    """The field, episode and step of the first use of a frame."""
+
+    def holding_it(keys: Array) -> Index:
+        return np.flatnonzero((keys == key).reshape(len(keys), -1).any(1))
+
+    field = f"the frame of {name_of(path)}"
+    rows = holding_it(store.columns[path])
+    rows = rows[marks.stored(store.marks[rows])]
+    if len(rows):
+        episodes, steps = locate(store, store.ids_of(rows).min(keepdims=True))
+        return f"{field} in episode {episodes[0]} at step {steps[0]}"
+    slots = holding_it(store.finals[path]) if path in store.finals else rows
+    first, stop = store.extent(slots)
+    slots = slots[first < stop]
+    if len(slots):
+        step = store.stop[slots[0]] - store.start[slots[0]]
+        return f"{field} in episode {store.episode_ids(slots)[0]} at step {step}, its final one,"
+    return f"{field} after an open episode's latest step"
+
+
+# Questions about the rows around a step, whose answers let a view skip the episode table
+
+
+def all_go_on(store: Store, rows: Index) -> bool:
+    """True only if each of these rows, which may be out of range, holds a step whose episode goes
+    on in the next row."""
+    return marks.all_plain(store.marks.take(rows, None, None, "wrap"))
+
+
+def all_stored_around(store: Store, rows: Index, before: int, after: int) -> bool:
+    """True only if these many steps of its lane are stored on each side of every row."""
+    span, first = before + 1 + after, rows - before if before else rows
+    count = len(store.marks) - span + 1
+    if not len(rows) or span >= 2**31 or smallest(first) < 0 or largest(first) >= count:
+        return False
+    runs: Array = np.ndarray((count,), f"V{span}", store.marks, 0, (1,))
+    return marks.all_stored(runs[first])
+
+
+def steps_ahead(
+    store: Store, anchors: Index, steps: Index, reads_next: bool
+) -> tuple[Index, Array, Array | None]:
+    """The rows [n, B] that are `steps` [n, 1] on from the anchors, their marks, and which of them
+    belong to the anchor's return. That is None if all do and none has a flag."""
+    rows = anchors + steps
+    row_marks = store.marks.take(rows, None, None, "clip")
+    if marks.all_plain(row_marks):
+        return rows, row_marks, None
+    if not marks.all_stored(row_marks):  # perhaps the ring's end, and not its head
+        slots, positions = store.place(anchors)
+        rows = store.rows_at(slots, positions + steps)
+        row_marks = store.marks[rows]
+    counted = (marks.has_next_obs if reads_next else marks.stored)(row_marks)
+    counted[1:] &= marks.GOES_ON.take(row_marks[:-1])
+    if len(steps) > 8:
+        return rows, row_marks, np.logical_and.accumulate(counted)
+    for step in range(2, len(steps)):  # for a few steps, faster than accumulating down the columns
+        counted[step] &= counted[step - 1]
+    return rows, row_marks, counted

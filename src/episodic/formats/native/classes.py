@@ -18,6 +18,7 @@ SAVED_CLASSES = {
     "Transitions": "episodic.Transitions",
     "WholeEpisodes": "episodic.WholeEpisodes",
     "Goals": "episodic.Goals",
+    "Offsets": "episodic.Offsets",
     "EpisodeStats": "episodic.metrics.EpisodeStats",
     "Recent": "episodic.metrics.Recent",
     "Counter": "episodic.metrics.Counter",

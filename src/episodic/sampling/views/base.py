@@ -6,16 +6,26 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index
+from episodic.primitives.arrays import Index
 from episodic.primitives.nest import Path
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.settings import Settings
+from episodic.storage import columns
+from episodic.storage.columns import Column
 from episodic.storage.marks import FLAGS
 from episodic.storage.store import Store
 
 Key: TypeAlias = "str | Path"  # a top-level field's name, or the path of a nested leaf
-FlatBatch: TypeAlias = "dict[Key, Array]"
+FlatBatch: TypeAlias = "dict[Key, Any]"  # arrays, or Raggeds
 Reader: TypeAlias = Callable[[Index], FlatBatch]  # from the anchors' rows [B]
+
+
+class Leaf(NamedTuple):
+    """One array of a batch."""
+
+    key: Key
+    column: Column
+    length: int  # the rows that are read for each anchor
 
 
 class View(Settings):
@@ -24,55 +34,55 @@ class View(Settings):
     def eligibility(self, store: Store) -> Eligibility:
         raise NotImplementedError
 
-    def reader(self, store: Store) -> Reader:
+    def leaves(self, store: Store) -> list[Leaf]:
+        """The fields that it reads."""
         raise NotImplementedError
 
     def added_keys(self) -> list[str]:
-        """The keys of a batch that are not stored fields."""
+        """The keys that it puts beside them."""
         return []
 
-
-class Pick(NamedTuple):
-    """One leaf of a batch."""
-
-    key: Key
-    kind: str  # "column", "flag", "next_obs", "timestep" or "step_id"
-    path: Path  # in the store; for next_obs, that of the observation
-    length: int | None  # its own number of rows in a window
+    def reader(self, store: Store, leaves: list[Leaf]) -> Reader:
+        raise NotImplementedError
 
 
 def key_of(path: Path) -> Key:
     return str(path[0]) if len(path) == 1 else path
 
 
-def field_of(key: Key) -> str:
-    return key if isinstance(key, str) else str(key[0])
+def path_of(key: Key) -> Path:
+    return (key,) if isinstance(key, str) else key
 
 
-def picks(store: Store, fields: Any, next_obs: bool = False) -> list[Pick]:
-    """The leaves that `fields` asks for: by default all that are stored, and maybe `next_obs`."""
-    stored = {path: ("column", path) for path in store.columns} | {p: ("flag", p) for p in FLAGS}
-    following = {("next_obs", *path[1:]): ("next_obs", path) for path in store.finals}
-    if (
-        following
-        and nest.under(stored, "next_obs")
-        and (next_obs if fields is None else names_next_obs(fields))
-    ):
-        raise name_clash("next_obs")
+def chosen_leaves(store: Store, fields: Any, length: int = 1, next_obs: bool = False) -> list[Leaf]:
+    """The leaves that `fields` asks for: by default all that are stored, and maybe `next_obs`.
+
+    Each has `length` rows, unless `fields` is a dict that gives it a length of its own.
+    """
+    offered: dict[Path, Column] = {
+        path: columns.ObsColumn(store, path)
+        if path in store.finals
+        else columns.StoredColumn(array, path)
+        for path, array in store.columns.items()
+    }
+    offered |= {path: columns.FlagColumn(of_marks) for path, of_marks in FLAGS.items()}
+    if store.finals and (next_obs if fields is None else names_next_obs(fields)):
+        if nest.under(offered, "next_obs"):
+            raise name_clash("next_obs")
+        offered |= {("next_obs", *p[1:]): columns.NextObsColumn(store, p) for p in store.finals}
     if fields is None:
-        offered = stored | following if next_obs else stored
-        return [Pick(key_of(at), kind, path, None) for at, (kind, path) in offered.items()]
-    counters: dict[Path, tuple[str, Path]] = {
-        (name,): (name, ()) for name in ("timestep", "step_id")
+        return [Leaf(key_of(path), column, length) for path, column in offered.items()]
+
+    others: dict[Path, Column] = {
+        **{path: columns.PerEpisodeColumn(store, path) for path in store.per_episode},
+        ("timestep",): columns.TimestepColumn(store),
+        ("step_id",): columns.IdColumn(store),
     }
-    offered = (
-        stored | following | {p: c for p, c in counters.items() if not nest.under(stored, c[0])}
-    )
-    lengths = fields if isinstance(fields, Mapping) else dict.fromkeys(fields)
-    chosen = {
-        path: length for name, length in lengths.items() for path in nest.matching(offered, name)
-    }
-    return [Pick(key_of(at), offered[at][0], offered[at][1], size) for at, size in chosen.items()]
+    taken = {path[0] for path in offered}  # a field of every step hides others of its name
+    offered |= {path: column for path, column in others.items() if path[0] not in taken}
+    lengths = fields if isinstance(fields, Mapping) else dict.fromkeys(fields, length)
+    chosen = {path: size for name, size in lengths.items() for path in nest.matching(offered, name)}
+    return [Leaf(key_of(path), offered[path], size) for path, size in chosen.items()]
 
 
 def names_next_obs(fields: Iterable[str]) -> bool:

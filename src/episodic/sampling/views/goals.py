@@ -10,13 +10,15 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Index
 from episodic.primitives.checks import real_number
 from episodic.sampling.eligibility import Eligibility
-from episodic.sampling.selection import Uniform
-from episodic.sampling.settings import Settings
-from episodic.sampling.views.base import FlatBatch, key_of
+from episodic.sampling.selection import Selection
+from episodic.sampling.settings import Settings, checked_text
+from episodic.sampling.views.base import FlatBatch, Leaf, key_of
 from episodic.storage import reading
+from episodic.storage.columns import ObsColumn
 from episodic.storage.store import Store
 
 _KINDS = ("anchor", "future", "final", "random")
+_RANDOM = _KINDS.index("random")
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,9 @@ class Goals(Settings):
 
     def __post_init__(self) -> None:
         for kind in _KINDS:
-            self._check_if_given(kind, real_number)
+            self._check(kind, real_number)
         self._check_if_given("gamma", real_number, most=1)
-        if not isinstance(self.name, str):
-            raise ValueError(f"name must be a string, not {self.name!r}")
+        self._check("name", checked_text)
         if self.gamma == 1:
             raise ValueError("gamma must be below 1; gamma=None draws later steps uniformly")
         if not any(getattr(self, kind) for kind in _KINDS):
@@ -52,17 +53,22 @@ class Goals(Settings):
 
 
 class GoalReader:
-    def __init__(self, store: Store, goals: Goals, stack: int | None) -> None:
+    """`selection` is the sampler's own, whose left-out episodes give no random goals either."""
+
+    def __init__(self, store: Store, goals: Goals, stack: int | None, selection: Selection) -> None:
         self.store, self.goals, self.stack = store, goals, stack
         name = "obs" if goals.key is None else f"obs/{goals.key}"
-        paths = nest.matching(store.columns, name)
-        depth = len(nest.prefix_named(paths[0], name) or ())
-        self.leaves = [(key_of((goals.name, *path[depth:])), path) for path in paths]
-        shares = np.cumsum([getattr(goals, kind) for kind in _KINDS])
+        self.paths = nest.matching(store.columns, name)
+        depth = len(nest.prefix_named(self.paths[0], name) or ())
+        self.leaves = [
+            Leaf(key_of((goals.name, *path[depth:])), ObsColumn(store, path), stack or 1)
+            for path in self.paths
+        ]
+        shares = np.array([getattr(goals, kind) for kind in _KINDS], np.float64)
+        shares = (shares / shares.max()).cumsum()
         self.thresholds = shares[:-1] / shares[-1]
-        self.frames = np.arange(1 - (stack or 1), 1)
-        rule = Eligibility(behind=len(self.frames) - 1, padded=True, finished_only=True)
-        self.anywhere = Uniform(store, rule)
+        rule = Eligibility(behind=(stack or 1) - 1, padded=True, finished_only=True)
+        self.anywhere = selection.uniform_over(rule)
 
     def __call__(self, rows: Index, rng: np.random.Generator) -> FlatBatch:
         store, goals = self.store, self.goals
@@ -76,8 +82,8 @@ class GoalReader:
         elsewhere = np.zeros(0, INT)
         if goals.anchor or goals.final or goals.random:
             kinds = self.thresholds.searchsorted(rng.random(len(rows)), "right")
-            offsets = np.where(kinds == 1, offsets, remaining * (kinds == 2) - (kinds == 3))
-            elsewhere = (kinds == 3).nonzero()[0]
+            offsets = np.choose(kinds, [0, offsets, remaining, -1])
+            elsewhere = (kinds == _RANDOM).nonzero()[0]
         positions = positions + offsets
         if len(elsewhere):
             slots[elsewhere], positions[elsewhere] = store.place(
@@ -86,9 +92,10 @@ class GoalReader:
 
         places = positions[:, None]
         if self.stack is not None:
-            places = np.maximum(places + self.frames, store.start[slots][:, None])
+            frames = np.arange(1 - self.stack, 1, dtype=INT)
+            places = np.maximum(places + frames, store.start[slots][:, None])
         batch: FlatBatch = {f"{goals.name}_offset": offsets}
-        for key, path in self.leaves:
-            frames = reading.observations(store, path, slots, places)
-            batch[key] = frames[:, 0] if self.stack is None else frames
+        for leaf, path in zip(self.leaves, self.paths):
+            values = reading.observations(store, path, slots, places)
+            batch[leaf.key] = values[:, 0] if self.stack is None else values
         return batch

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from episodic.primitives.arrays import Index
+from episodic.primitives.arrays import INT, Index
 from episodic.primitives.helper_thread import take_rows
 from episodic.primitives.nest import Path
-from episodic.sampling.views.base import FlatBatch, Key, Pick
-from episodic.storage import marks, reading
+from episodic.sampling.views.base import FlatBatch, Key, Leaf
+from episodic.storage import reading
+from episodic.storage.columns import NextObsColumn
 from episodic.storage.store import Store
 
 
@@ -16,26 +17,29 @@ class Stacks:
     """Both stacks of a leaf come from one allocation: with two, the allocator hands the memory
     back after every batch, and the page faults cost more than the copy."""
 
-    def __init__(self, store: Store, picks: list[Pick], depth: int, n_step: int) -> None:
+    def __init__(self, store: Store, leaves: list[Leaf], depth: int) -> None:
         self.store = store
-        self.frames = np.arange(1 - depth, 1) + np.arange(2)[:, None, None]
-        every_step = np.arange(1 - depth, n_step)[None, None]
-        self.reach = self.frames if n_step == 1 else every_step  # the steps whose marks matter
+        # How far each frame [2, 1, depth] of `obs` and of `next_obs` is from its step.
+        self.frames = np.arange(1 - depth, 1, dtype=INT) + np.arange(2, dtype=INT)[:, None, None]
         self.keys: dict[Path, dict[int, Key]] = {}  # for each leaf, now (0) and next (1)
-        for key, kind, path, _ in picks:
-            self.keys.setdefault(path, {})[int(kind == "next_obs")] = key
+        for key, column, _ in leaves:
+            assert column.path is not None
+            self.keys.setdefault(column.path, {})[int(isinstance(column, NextObsColumn))] = key
 
     def __call__(self, rows: Index, last: Index, batch: FlatBatch) -> None:
         """Put the stacks at `rows`, and those after the rows `last`, into the batch."""
         store, slots = self.store, None
-        places = rows[:, None] + self.reach  # rows, or near an end, positions in `slots`
-        if not marks.all_plain(store.marks.take(places[0], None, None, "wrap")):
+        if last is rows:
+            places = rows[:, None] + self.frames  # rows, or near an end, positions in `slots`
+            consecutive = reading.all_go_on(store, places[0])
+        else:
+            places = np.array([rows, last])[:, :, None] + self.frames
+            consecutive = reading.all_go_on(store, places - self.frames[:, :, -1:])
+        if not consecutive:
             slots, now = store.place(rows)
             later = now if last is rows else store.place(last)[1]
             places = np.array([now, later])[:, :, None] + self.frames
             np.maximum(places, store.start[slots][:, None], out=places)
-        elif self.reach is not self.frames:
-            places = np.array([rows, last])[:, :, None] + self.frames
         for path, keys in self.keys.items():
             wanted = places if len(keys) == 2 else places[list(keys)]
             if slots is None:

@@ -1,4 +1,4 @@
-"""Whole episodes, padded to the longest in the batch."""
+"""Whole episodes: padded to the longest in the batch, or ragged."""
 
 from __future__ import annotations
 
@@ -9,70 +9,61 @@ from typing import ClassVar
 
 import numpy as np
 
-from episodic.primitives.arrays import Index
+from episodic.primitives.arrays import Index, offsets_of, read_only
 from episodic.primitives.checks import checked_names
+from episodic.primitives.ragged import Ragged
+from episodic.sampling.batch_size import bytes_per_anchor, require_memory
 from episodic.sampling.eligibility import Eligibility
+from episodic.sampling.settings import checked_flag
 from episodic.sampling.views import base
-from episodic.sampling.views.base import FlatBatch, Pick, Reader, View
-from episodic.storage import reading
-from episodic.storage.marks import FLAGS, LOST
+from episodic.sampling.views.base import FlatBatch, Leaf, Reader, View
+from episodic.sampling.views.padding import usable_stops
+from episodic.storage.rows import EpisodeRuns
 from episodic.storage.store import Store
 
 
 @dataclass(frozen=True)
 class WholeEpisodes(View):
     """Finished, fully stored episodes: every field as [B, longest, ...], padded with zeros, with
-    `mask` [B, longest] and `length` [B]. The anchor is the episode's first step."""
+    `mask` [B, longest] and `length` [B]. The anchor is the episode's first step.
+
+    With `ragged`, every field is a `Ragged` of B rows instead, with no padding and no `mask`.
+    """
 
     default_by: ClassVar[str] = "episode"
 
     fields: Sequence[str] | None = None
+    ragged: bool = False
 
     def __post_init__(self) -> None:
         self._check_if_given("fields", checked_names)
+        self._check("ragged", checked_flag)
 
     def eligibility(self, store: Store) -> Eligibility:
         reads_next = base.names_next_obs(self.fields or ())
         return Eligibility(reads_next=reads_next, finished_only=True, whole=True)
 
+    def leaves(self, store: Store) -> list[Leaf]:
+        return base.chosen_leaves(store, self.fields)
+
     def added_keys(self) -> list[str]:
-        return ["mask", "length"]
+        return ["length"] if self.ragged else ["mask", "length"]
 
-    def reader(self, store: Store) -> Reader:
-        return functools.partial(
-            _read, store, base.picks(store, self.fields), self.eligibility(store).reads_next
-        )
+    def reader(self, store: Store, leaves: list[Leaf]) -> Reader:
+        return functools.partial(self._read, store, leaves, bytes_per_anchor(store, leaves))
 
-
-def _read(store: Store, picks: list[Pick], reads_next: bool, rows: Index) -> FlatBatch:
-    slots, first = store.place(rows)
-    lengths = store.stop[slots] - first
-    if reads_next:
-        lengths -= store.end[slots] == LOST
-    timesteps = np.arange(lengths.max(initial=0))
-    mask = timesteps < lengths[:, None]
-    targets = np.arange(len(rows)) * len(timesteps)
-    runs = store.runs(slots, first, lengths, targets)
-    step_marks = runs.gather(store.marks, mask.size).reshape(mask.shape)
-
-    batch: FlatBatch = {"mask": mask, "length": lengths}
-    for key, kind, path, _ in picks:
-        if kind == "flag":
-            batch[key] = FLAGS[path](step_marks)
-        elif kind == "timestep":
-            batch[key] = timesteps * mask
-        elif kind == "step_id":
-            batch[key] = np.where(
-                mask, store.ids_of(rows)[:, None] + timesteps * store.num_lanes, -1
-            )
+    def _read(self, store: Store, leaves: list[Leaf], step_bytes: int, anchors: Index) -> FlatBatch:
+        slots, first = store.place(anchors)
+        lengths = usable_stops(store, slots, base.names_next_obs(self.fields or ())) - first
+        longest = int(lengths.max(initial=0))
+        steps = int(lengths.sum()) if self.ragged else len(anchors) * longest
+        require_memory(len(anchors), steps * step_bytes)
+        runs = EpisodeRuns(store, anchors, lengths, self.ragged)
+        batch: FlatBatch = {key: column.take_runs(runs) for key, column, _ in leaves}
+        if self.ragged:
+            offsets = read_only(offsets_of(lengths))
+            batch = {key: Ragged.unchecked(values, offsets) for key, values in batch.items()}
         else:
-            column = store.columns[path]
-            if kind == "column":
-                values = runs.gather(column, mask.size)
-            else:
-                following = store.runs(slots, first + 1, lengths - 1, targets)
-                final = reading.observations(store, path, slots, (first + lengths)[:, None])
-                values = following.gather(column, mask.size)
-                values[targets + lengths - 1] = final[:, 0]
-            batch[key] = values.reshape(mask.shape + column.shape[1:])
-    return batch
+            batch["mask"] = np.arange(longest) < lengths[:, None]
+        batch["length"] = lengths
+        return batch

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from episodic.primitives.checks import checked_names, whole_number
 from episodic.sampling.eligibility import Eligibility
+from episodic.sampling.settings import checked_flag, checked_pad, checked_steps
 from episodic.sampling.views import base
-from episodic.sampling.views.base import Reader, View
+from episodic.sampling.views.base import Leaf, Reader, View
 from episodic.sampling.views.stream import STREAM_KEYS, StreamReader
 from episodic.sampling.views.window_reader import WindowReader
 from episodic.storage.store import Store
@@ -38,10 +39,11 @@ class Windows(View):
     cross_episodes: bool = False
 
     def __post_init__(self) -> None:
-        for name, least in (("length", 1), ("before", 0), ("after", 0), ("stride", 1)):
-            self._check_if_given(name, whole_number, least=least)
-        if self.pad not in (None, "zero", "edge"):
-            raise ValueError(f'pad must be None, "zero" or "edge", not {self.pad!r}')
+        for name, least in (("length", 1), ("before", 0), ("stride", 1)):
+            self._check(name, checked_steps, least=least)
+        self._check_if_given("after", checked_steps, least=0)
+        self._check("pad", checked_pad)
+        self._check("cross_episodes", checked_flag)
         if self.before >= self.length:
             raise ValueError(
                 f"before={self.before} leaves the anchor outside a window of {self.length}"
@@ -90,8 +92,10 @@ class Windows(View):
     def added_keys(self) -> list[str]:
         return list(STREAM_KEYS) if self.cross_episodes else ["mask"] if self.pad else []
 
-    def reader(self, store: Store) -> Reader:
-        picks = base.picks(store, self.fields)
+    def leaves(self, store: Store) -> list[Leaf]:
+        return base.chosen_leaves(store, self.fields, self.length)
+
+    def reader(self, store: Store, leaves: list[Leaf]) -> Reader:
         if self.cross_episodes:
-            return StreamReader(store, picks, self.length, self.before)
-        return WindowReader(store, picks, self.length, self.before, self.pad, self._reads_next())
+            return StreamReader(store, leaves, self.length, self.before)
+        return WindowReader(store, leaves, self.length, self.before, self.pad, self._reads_next())
