@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from episodic.primitives.arrays import Array, Index, along_rows, offsets_of, read_only
+from episodic.primitives.arrays import Array, Index, along_rows, offsets_of, ranges, read_only
 from episodic.primitives.checks import as_array, as_integers, real_number, whole_number
 from episodic.primitives.runs import Runs, are_long
 from episodic.primitives.scan import discounted_scan
@@ -19,6 +19,7 @@ class Ragged(NDArrayOperatorsMixin):
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`. `values` is shared, not copied.
 
     Arithmetic, comparisons and NumPy's ufuncs act on each element and keep the offsets.
+    `values` may be a column of frames, of which indexing and iteration decode only their rows.
 
     >>> r = Ragged.from_list([[1.0, 2.0], [], [3.0]])
     >>> r.offsets, r.sum(), (r * 10 - 1)[0]
@@ -28,7 +29,7 @@ class Ragged(NDArrayOperatorsMixin):
     __slots__ = ("_offsets", "_values")
 
     def __init__(self, values: Any, offsets: Any) -> None:
-        self._values = as_array("values", values)
+        self._values = values if _is_lazy(values) else as_array("values", values)
         if self._values.ndim == 0:
             raise ValueError("values must have at least one axis, not be a scalar")
         self._offsets = checked_offsets(offsets, len(self._values))
@@ -83,6 +84,9 @@ class Ragged(NDArrayOperatorsMixin):
         if isinstance(rows, int):
             return self._values[self._offsets[rows] : self._offsets[rows + 1]]
         runs, offsets = elements_of(self._offsets, rows)
+        if _is_lazy(self._values):
+            column: Any = self._values
+            return Ragged.unchecked(column.chosen(ranges(runs.sources, runs.lengths)), offsets)
         return Ragged.unchecked(runs.gather(self._values, offsets[-1]), offsets)
 
     def __repr__(self) -> str:
@@ -136,16 +140,16 @@ class Ragged(NDArrayOperatorsMixin):
                 return self._weighted_sums(np.ones(self.lengths.max()), empty)
             results = np.array([ufunc.reduce(row, 0, dtype) for row in self if len(row)])
         else:
-            results = ufunc.reduceat(self._values, self._offsets[:-1][filled], axis=0, dtype=dtype)
+            values = np.asarray(self._values)
+            results = ufunc.reduceat(values, self._offsets[:-1][filled], axis=0, dtype=dtype)
         return _spread(results, filled, empty)
 
     def _weighted_sums(self, weights: Array, empty: float) -> Array:
         """A product with `weights` by timestep for each row, which is quickest for long rows."""
-        flat = (
-            self._values.reshape(len(self._values), -1) if self._values.ndim > 2 else self._values
-        )
-        bounds = pairwise(self._offsets.tolist())
-        sums = [weights[: b - a].dot(flat[a:b].astype(weights.dtype)) for a, b in bounds if a < b]
+        rows = (row for row in self if len(row))
+        if self._values.ndim > 2:
+            rows = (row.reshape(len(row), -1) for row in rows)
+        sums = [weights[: len(row)].dot(row.astype(weights.dtype)) for row in rows]
         return _spread(
             np.array(sums).reshape(len(sums), *self._values.shape[1:]), self.lengths > 0, empty
         )
@@ -159,7 +163,8 @@ class Ragged(NDArrayOperatorsMixin):
         gamma = real_number("gamma", gamma, most=1)
         linked = np.ones(len(self._values), bool)
         linked[self._offsets[self._offsets > 0] - 1] = False
-        return Ragged.unchecked(discounted_scan(self._values, linked, gamma), self._offsets)
+        sums = discounted_scan(np.asarray(self._values), linked, gamma)
+        return Ragged.unchecked(sums, self._offsets)
 
     def discounted_sum(self, gamma: float) -> Array:
         """The sum of `gamma ** t * row[t]` for each row [E, ...], in float64."""
@@ -179,14 +184,24 @@ class Ragged(NDArrayOperatorsMixin):
         lengths = self.lengths
         longest = int(lengths.max(initial=0))
         width = longest if length is None else whole_number("length", length, longest)
-        mask = np.arange(width) < lengths[:, None]
+        mask = _first_places(lengths, width)
         runs = Runs(self._offsets[:-1], np.arange(len(self)) * width, lengths)
-        padded = runs.gather(
-            self._values.astype(_holding(self._values.dtype, value), copy=False), mask.size
-        )
+        values = np.asarray(self._values, _holding(self._values.dtype, value))
+        padded = runs.gather(values, mask.size)
         if value != 0:
             padded[~mask.ravel()] = value
         return padded.reshape(mask.shape + self._values.shape[1:]), mask
+
+
+def _is_lazy(values: Any) -> bool:
+    """Whether it is a column of frames, which chooses rows without reading them."""
+    return hasattr(values, "chosen")
+
+
+def _first_places(lengths: Index, width: int) -> Array:
+    """The mask [E, width] of each row's first `lengths` places. Narrow integers compare faster."""
+    narrow = np.min_scalar_type(width)
+    return np.arange(width, dtype=narrow) < lengths.astype(narrow)[:, None]
 
 
 def checked_offsets(offsets: Any, total: int) -> Index:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,8 +59,8 @@ def from_steps(
     flags = {path: flag_column(str(path[0]), columns[path]) for path in FLAGS if path in columns}
     if ends is None:
         ends = np.logical_or.reduce([np.zeros(count, bool), *flags.values()])
-    next_obs = {("obs", *path[1:]): c for path, c in nest.under(columns, "next_obs").items()}
-    kept = {path: column for path, column in (columns | flags).items() if path[0] != "next_obs"}
+    kept = columns | flags
+    next_obs = take_next_obs(kept)
     kept.pop(("truncated",), None)
     if not next_obs:
         return Parts(kept, offsets_from_ends(ends, max_length))
@@ -69,75 +69,13 @@ def from_steps(
     return Parts(kept, offsets, {path: c.take(offsets[1:] - 1, 0) for path, c in next_obs.items()})
 
 
-def from_list(episodes: Iterable[Mapping[str, Any]]) -> Parts:
-    """Join episodes given as dicts."""
-    parts = []
-    for number, episode in enumerate(episodes):
-        try:
-            parts.append(_one_episode(episode))
-        except ValueError as error:
-            raise ValueError(f"episode {number}: {error}") from None
-    return joined(parts, "episode")
+def take_next_obs(columns: dict[Path, Array]) -> dict[Path, Array]:
+    """Remove the leaves of `next_obs`, and return them under the paths of `obs`."""
+    return {("obs", *path[1:]): columns.pop(path) for path in nest.under(columns, "next_obs")}
 
 
-def _one_episode(episode: Mapping[str, Any]) -> Parts:
-    if not isinstance(episode, Mapping):
-        raise ValueError(f"it must be a dict of fields, not {type(episode).__name__}")
-    columns = as_columns({name: field for name, field in episode.items() if name != "final_obs"})
-    flags = {path: columns.pop(path) for path in FLAGS if path in columns}
-    obs = nest.under(columns, "obs")
-    others = {path: c for path, c in columns.items() if path not in obs}
-    others |= {path: flag for path, flag in flags.items() if flag.ndim}
-    count = common_length(others or obs)
-    finals = None
-    if episode.get("final_obs") is not None:
-        finals = {
-            path: leaf[None] for path, leaf in as_columns(episode["final_obs"], ("obs",)).items()
-        }
-        nest.require_same_paths(obs, finals, "final_obs, read as obs,")
-    elif obs and common_length(obs) == count + 1:
-        finals = {path: column[-1:] for path, column in obs.items()}
-        columns |= {path: column[:-1] for path, column in obs.items()}
-    for path in FLAGS:
-        flag = flags.get(path)
-        if flag is not None and flag.ndim:
-            columns[path] = flag_column(str(path[0]), flag)
-            continue
-        columns[path] = np.zeros(count, bool)
-        if flag is not None:  # one flag for the episode stands for its last step
-            columns[path][-1:] = as_flags(str(path[0]), flag, ())
-    if common_length(columns) == 0:
-        raise ValueError("it has no steps; leave it out")
-    return Parts(columns, np.array([0, count]), finals)
-
-
-def joined(parts: list[Parts], noun: str) -> Parts:
-    """One after another. A field that differs in dtype gets one that holds all its values."""
-    if not parts:
-        return Parts({}, np.zeros(1, np.int64))
-    columns = join_columns([part.columns for part in parts], noun)
-    lengths = np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])
-    known = np.concatenate([_known(part) for part in parts])
-    finals = {
-        path: np.concatenate([_finals(part, path, column.dtype) for part in parts])
-        for path, column in nest.under(columns, "obs").items()
-    }
-    return Parts(columns, offsets_of(lengths), finals, known)
-
-
-def _known(part: Parts) -> Array:
-    count = len(part.offsets) - 1
-    return np.full(count, part.finals is not None) if part.known is None else part.known
-
-
-def _finals(part: Parts, path: Path, dtype: np.dtype[Any]) -> Array:
-    shape = (len(part.offsets) - 1, *part.columns[path].shape[1:])
-    if part.finals is None:
-        return np.zeros(shape, dtype)
-    return conform(f"final_{nest.name_of(path)}", part.finals[path], dtype, shape)
-
-
-def join_columns(groups: list[dict[Path, Array]], noun: str) -> dict[Path, Array]:
+def require_same_layout(groups: Sequence[Mapping[Path, Array]], noun: str) -> None:
+    """Refuse columns that cannot be joined, as their paths or the shapes of their rows differ."""
     first = groups[0]
     for number, group in enumerate(groups):
         if group.keys() != first.keys():
@@ -148,4 +86,20 @@ def join_columns(groups: list[dict[Path, Array]], noun: str) -> dict[Path, Array
                     f"{nest.name_of(path)} has rows of shape {column.shape[1:]} in {noun} "
                     f"{number}, but {first[path].shape[1:]} in {noun} 0"
                 )
-    return {path: np.concatenate([group[path] for group in groups]) for path in first}
+
+
+def shared_metadata(every: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The entries on which all agree."""
+    return {
+        key: value
+        for key, value in every[0].items()
+        if all(key in metadata and _equal(value, metadata[key]) for metadata in every)
+    }
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return np.array_equal(a, b)

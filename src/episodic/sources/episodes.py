@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, along_rows, read_only
-from episodic.primitives.checks import as_flags, conform, real_number
-from episodic.primitives.mapped import by_reference
+from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.checks import as_flags, checked_names, real_number
 from episodic.primitives.nest import Nest, Path
 from episodic.primitives.ragged import Ragged, checked_offsets, chosen_rows, elements_of
-from episodic.primitives.state import Saveable, State
-from episodic.sources import assemble
+from episodic.primitives.state import Saveable, State, restored
+from episodic.sources import assemble, episode_checks
+from episodic.sources import columns as column_groups
+from episodic.sources import per_episode as episode_values
+from episodic.sources.boundaries import require_no_hidden_ends
+from episodic.sources.columns import Column, Group
+from episodic.sources.episode_checks import by_path, frozen, require_valid_discount
 from episodic.sources.rlds import rlds_episode
 from episodic.storage import reading
 from episodic.storage.fixed import FixedStore
+from episodic.storage.frames.column import FrameColumn
+from episodic.storage.frames.settings import Frames
+from episodic.storage.frames.workers import send_as_it_is, with_references
 from episodic.storage.marks import FLAGS
 from episodic.storage.store import Store
 
@@ -26,85 +35,117 @@ from episodic.storage.store import Store
 class Episodes(Saveable):
     """Episodes whose fields share one offsets index. The stored arrays are read-only.
 
-    Make one with `load`, `from_list` or `from_steps`. The constructor takes columns by path,
-    and keeps the arrays it is given without a copy.
+    Make one with `load`, `from_list`, `from_steps` or `from_rollout`. The constructor takes
+    columns by name or by path, and keeps the arrays it is given without a copy.
 
     >>> data = Episodes.from_list([{"obs": [0, 1, 2], "reward": [1.0, 1.0]}])
     >>> data.returns(), data[0]["obs"], int(data[0]["final_obs"]), data[0]["truncated"]
     (array([2.]), array([0, 1]), 2, array([False,  True]))
     """
 
+    mappable = ("steps",)
+
     def __init__(
         self,
-        columns: Mapping[Path, Array],
+        columns: Mapping[Any, Column],
         offsets: Index,
-        finals: Mapping[Path, Array] | None = None,
+        finals: Mapping[Any, Column] | None = None,
         known: Array | None = None,
         *,
         metadata: Mapping[str, Any] | None = None,
         per_episode: Mapping[str, Nest] | None = None,
+        first_timesteps: Index | None = None,
+        after_terminal: Array | None = None,
     ) -> None:
-        count = assemble.common_length(columns)
-        self._offsets = checked_offsets(offsets, count)
+        self.__setstate__(
+            {
+                "steps": columns,
+                "offsets": offsets,
+                "final": finals or {},
+                "final_known": known,
+                "per_episode": per_episode or {},
+                "metadata": metadata or {},
+                "first_timesteps": first_timesteps,
+                "after_terminal": after_terminal,
+            }
+        )
+        require_valid_discount(self._columns)  # here, so that whatever was saved still opens
+
+    def __setstate__(self, state: State) -> None:
+        columns, finals = by_path(state["steps"]), by_path(state["final"])
+        self._offsets = checked_offsets(state["offsets"], assemble.common_length(columns))
         if not self.lengths.all():
             raise ValueError(f"episode {self.lengths.argmin()} has no steps; leave it out")
-        for path in columns:
-            if path[0] == "final_obs" or (path[:1] in FLAGS and len(path) > 1):
-                raise ValueError(f"{nest.name_of(path)} cannot be a field of every step")
-        columns = {**columns, **self._flags(columns, count)}
-        self._columns = {path: _frozen(column) for path, column in columns.items()}
-        obs = nest.under(self._columns, "obs")
-        if known is None or not (finals and obs):
-            known = np.full(len(self), bool(finals and obs))
-        self._known = _frozen(as_flags("known", known, (len(self),)))
-        self._finals = {path: _frozen(self._final(path, finals)) for path in obs}
-        self._labels = {p: _frozen(c) for p, c in assemble.as_columns(per_episode or {}).items()}
-        if self._labels and assemble.common_length(self._labels) != len(self):
-            raise ValueError(f"per_episode must have one row for each of {len(self)} episodes")
-        self.metadata = dict(metadata or {})
-
-    def _flags(self, columns: Mapping[Path, Array], count: int) -> dict[Path, Array]:
-        """Both flags, with `truncated` on just the last step of episodes that did not terminate."""
-        given = {
-            path: as_flags(str(path[0]), columns[path], (count,))
-            for path in FLAGS
-            if path in columns
+        count, known, after_terminal = len(self), state["final_known"], state.get("after_terminal")
+        has_finals = bool(finals and nest.under(columns, "obs"))
+        if known is None or not has_finals:
+            known = np.full(count, has_finals)
+        self._known = frozen(as_flags("known", known, (count,)))
+        self._groups = {
+            path: episode_checks.checked_group(path, column, finals, self._offsets, self._known)
+            for path, column in episode_checks.with_both_flags(columns, self._offsets).items()
         }
-        terminated = given.get(("terminated",), np.zeros(count, bool))
-        last = self._offsets[1:] - 1
-        if ("truncated",) in given:
-            early = np.setdiff1d(np.flatnonzero(given["truncated",]), last, assume_unique=True)
-            if len(early):
-                raise ValueError(
-                    "truncated is set before the last step of episode "
-                    f"{last.searchsorted(early[0])}"
-                    "; split the episode there, as Episodes.from_steps does"
-                )
-        truncated = np.zeros(count, bool)
-        truncated[last] = ~terminated[last]
-        return {("terminated",): terminated, ("truncated",): truncated}
+        self._columns, self._finals = column_groups.ungrouped(self._groups)
+        self._per_episode = episode_values.checked(state["per_episode"], count)
+        first_timesteps = state.get("first_timesteps")
+        self._first_timesteps = episode_checks.checked_first_timesteps(first_timesteps, count)
+        if after_terminal is None:
+            after_terminal = np.zeros(count, bool)
+        self._after_terminal = frozen(as_flags("after_terminal", after_terminal, (count,)))
+        self.metadata: dict[str, Any] = dict(state["metadata"])
+        if any(isinstance(column, FrameColumn) for column in self._columns.values()):
+            send_as_it_is(type(self))
 
-    def _final(self, path: Path, finals: Mapping[Path, Array] | None) -> Array:
-        """One leaf of the final observations, with the last observation where it is unknown."""
-        column, last = self._columns[path], self._offsets[1:] - 1
-        if not finals:
-            return column.take(last, 0)
-        shape = (len(self), *column.shape[1:])
-        final = conform(f"final_{nest.name_of(path)}", finals[path], column.dtype, shape)
-        if self._known.all():
-            return final
-        return np.where(along_rows(self._known, column.ndim), final, column.take(last, 0))
+    def state(self) -> State:
+        return self._state({p: column_groups.for_saving(g) for p, g in self._groups.items()})
+
+    def _state(self, groups: dict[Path, Group]) -> State:
+        columns, finals = column_groups.ungrouped(groups)
+        state = {
+            "steps": nest.unflatten(columns),
+            "offsets": self._offsets,
+            "final": nest.unflatten(finals),
+            "final_known": self._known,
+            "per_episode": nest.unflatten(self._per_episode),
+            "metadata": self.metadata,
+        }
+        if self._first_timesteps.any() or self._after_terminal.any():
+            state["first_timesteps"] = self._first_timesteps
+            state["after_terminal"] = self._after_terminal
+        return state
+
+    def _with(self, groups: dict[Path, Group], **changes: Any) -> Episodes:
+        """With these columns, and these entries of the state."""
+        data: Episodes = restored(Episodes, self._state(groups) | changes)
+        return data
+
+    def for_worker(self) -> tuple[Any, ...]:
+        """`__reduce__` for `multiprocessing`, which leaves frames and mapped data in their files."""
+        return restored, (type(self), with_references(self._state(self._groups)))
+
+    def __copy__(self) -> Episodes:
+        return self._with(self._groups)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Episodes:
+        return self._with(self._groups, metadata=copy.deepcopy(self.metadata, memo))
 
     @classmethod
     def from_list(
-        cls, episodes: Iterable[Mapping[str, Any]], metadata: Mapping[str, Any] | None = None
+        cls,
+        episodes: Iterable[Mapping[str, Any]],
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        per_episode: Mapping[str, Nest] | None = None,
     ) -> Episodes:
         """Copy episodes given as dicts of fields.
 
-        `obs` has one row more than the other fields, or as many and an optional `final_obs`.
-        A flag may be one boolean, which stands for the last step.
+        `obs` has one row more than the other fields, or as many and an optional `final_obs` or
+        `next_obs`. A flag may be one boolean, which stands for the last step.
         """
-        return cls(*assemble.from_list(episodes), metadata=metadata)
+        from episodic.sources.episode_list import from_list
+
+        data = cls(*from_list(episodes), metadata=metadata)
+        return data if per_episode is None else data._with_per_episode(per_episode)
 
     @classmethod
     def from_steps(
@@ -112,28 +153,36 @@ class Episodes(Saveable):
     ) -> Episodes:
         """Copy flat steps. An episode ends at either flag, at the last row, and wherever the
         optional `next_obs` differs from the next row's `obs`."""
-        parts = assemble.from_steps(assemble.as_columns(dict(steps)))
+        given = assemble.as_columns(dict(steps))
+        parts = assemble.from_steps(given)
+        require_no_hidden_ends(given, parts.offsets)
         columns = {path: column.copy() for path, column in parts.columns.items()}
         return cls(*parts._replace(columns=columns), metadata=metadata)
 
     @classmethod
     def concatenate(cls, datasets: Iterable[Episodes]) -> Episodes:
-        """One after another, with the metadata entries on which they all agree."""
+        """One after another, with the metadata and the `per_episode` values that all share.
+
+        Frames and the wide fields of mapped data stay where they are.
+        """
         listed = list(datasets)
         filled = [data for data in listed if len(data)] or listed[:1]
-        parts = assemble.joined([data.parts for data in filled], "dataset")
         if not filled:
-            return cls(*parts)
-        shared = [path for path in filled[0]._labels if all(path in d._labels for d in filled)]
-        labels = assemble.join_columns(
-            [{p: d._labels[p] for p in shared} for d in filled], "dataset"
-        )
-        metadata = {
-            key: value
-            for key, value in filled[0].metadata.items()
-            if all(key in data.metadata and _equal(value, data.metadata[key]) for data in filled)
+            return cls({}, np.zeros(1, np.int64))
+        assemble.require_same_layout([data._columns for data in filled], "dataset")
+        groups = {
+            path: column_groups.joined(path, [data._groups[path] for data in filled])
+            for path in filled[0]._groups
         }
-        return cls(*parts, metadata=metadata, per_episode=nest.unflatten(labels))
+        return filled[0]._with(
+            groups,
+            offsets=offsets_of(np.concatenate([data.lengths for data in filled])),
+            final_known=np.concatenate([data._known for data in filled]),
+            first_timesteps=np.concatenate([data._first_timesteps for data in filled]),
+            after_terminal=np.concatenate([data._after_terminal for data in filled]),
+            per_episode=nest.unflatten(episode_values.joined([d._per_episode for d in filled])),
+            metadata=assemble.shared_metadata([data.metadata for data in filled]),
+        )
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -165,13 +214,36 @@ class Episodes(Saveable):
         return self._known
 
     @property
+    def first_timesteps(self) -> Index:
+        """[E]. Above 0 for an episode that lacks its first steps, as a buffer's oldest may."""
+        return self._first_timesteps
+
+    @property
+    def after_terminal(self) -> Array:
+        """[E] bool: whether the last of the steps that an episode lacks had `terminated` set."""
+        return self._after_terminal
+
+    @property
     def per_episode(self) -> dict[str, Nest]:
-        """Arrays [E, ...] that follow their episodes, such as robomimic's masks."""
-        return nest.unflatten(self._labels)
+        """Read-only arrays [E, ...] that follow their episodes, such as each one's task."""
+        values: dict[str, Nest] = episode_values.read_only_nest(nest.unflatten(self._per_episode))
+        return values
+
+    @per_episode.setter
+    def per_episode(self, values: object) -> None:
+        raise AttributeError(episode_values.READ_ONLY)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in [*self._columns.values(), *self._finals.values()])
+        """Of the fields as they are stored, in memory or in files."""
+        return sum(map(column_groups.stored_size, self._groups.values()))
+
+    def sizes(self) -> dict[str, tuple[int, int]]:
+        """For each leaf, with its final observations, the bytes as stored and once decoded."""
+        return {
+            nest.name_of(path): (column_groups.stored_size(each), column_groups.decoded_size(each))
+            for path, each in self._groups.items()
+        }
 
     @property
     def parts(self) -> assemble.Parts:
@@ -181,7 +253,16 @@ class Episodes(Saveable):
     @functools.cached_property
     def store(self) -> Store:
         """What samplers read."""
-        return FixedStore(self._columns, self._offsets, self._finals, self._known)
+        return FixedStore(
+            {path: column_groups.keys_or_values(each) for path, each in self._columns.items()},
+            self._offsets,
+            {path: column_groups.keys_or_values(each) for path, each in self._finals.items()},
+            self._known,
+            decoders={p: each for p, each in self._columns.items() if isinstance(each, FrameColumn)},
+            per_episode=self._per_episode,
+            first_timesteps=self._first_timesteps,
+            after_terminal=self._after_terminal,
+        )
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, {self.num_steps} steps, fields={self.fields})"
@@ -193,8 +274,9 @@ class Episodes(Saveable):
         return map(self._episode, range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        """A name gives a Ragged, or a nest of them; an integer, one episode as a dict of views;
-        a slice, indices or a mask, a copy of those episodes."""
+        """A name gives a Ragged, or a nest of them. An integer gives one episode as a dict of
+        views, with its frames decoded. A slice, indices or a mask give those episodes, copied
+        but for frames and the wide fields of mapped data."""
         if isinstance(key, str):
             paths = nest.matching(self._columns, key)
             depth = len(nest.prefix_named(paths[0], key) or ())
@@ -207,14 +289,18 @@ class Episodes(Saveable):
         if isinstance(chosen, int):
             return self._episode(chosen)
         runs, offsets = elements_of(self._offsets, chosen)
-        columns = {p: c for p, c in self._columns.items() if p != ("truncated",)}  # it is implied
-        return Episodes(
-            {path: runs.gather(column, offsets[-1]) for path, column in columns.items()},
-            offsets,
-            _taken(self._finals, chosen),
-            self._known[chosen],
-            metadata=self.metadata,
-            per_episode=nest.unflatten(_taken(self._labels, chosen)),
+        groups = {
+            path: column_groups.chosen(path, group, runs, offsets[-1], chosen)
+            for path, group in self._groups.items()
+            if path != ("truncated",)  # it is implied
+        }
+        return self._with(
+            groups,
+            offsets=offsets,
+            final_known=self._known[chosen],
+            first_timesteps=self._first_timesteps[chosen],
+            after_terminal=self._after_terminal[chosen],
+            per_episode=nest.unflatten({p: c[chosen] for p, c in self._per_episode.items()}),
         )
 
     def _episode(self, index: int) -> dict[str, Nest]:
@@ -228,6 +314,23 @@ class Episodes(Saveable):
         """The discounted sum of each episode's rewards [E], in float64."""
         sums: Array = nest.map_leaves(lambda reward: reward.discounted_sum(gamma), self["reward"])
         return sums
+
+    def stats(self, fields: Iterable[str] | None = None) -> dict[str, dict[str, Array]]:
+        """For each leaf of `fields`, by its path: mean, std, min, max, q01 and q99 over the steps.
+
+        Each has the shape of a row. For images it is [C], over the pixels of a sample.
+        """
+        from episodic.sources.field_stats import field_stats
+
+        if fields is None:
+            paths = [p for p, c in self._columns.items() if c.dtype.kind in "iuf"]
+        else:
+            paths = self._paths(fields)
+        return {nest.name_of(p): field_stats(nest.name_of(p), self._columns[p]) for p in paths}
+
+    def _paths(self, fields: Iterable[str]) -> list[Path]:
+        names = checked_names("fields", fields)
+        return [path for name in names for path in nest.matching(self._columns, name)]
 
     def locate(self, step_ids: Any) -> tuple[Index, Index]:
         """The episode and the timestep of each step id; -1 for -1."""
@@ -244,88 +347,72 @@ class Episodes(Saveable):
         held_out = np.random.default_rng(seed).permutation(len(self)) < count
         return self[~held_out], self[held_out]
 
-    def with_fields(self, **fields: Any) -> Episodes:
+    def with_fields(self, /, **fields: Any) -> Episodes:
         """With copies of these fields added or replaced: Raggeds, or arrays with a row for each
         step. None removes a field. The other columns are shared."""
         if "obs" in fields:
             raise ValueError("with_fields would leave the final observations behind; use map_obs")
-        columns = {path: c for path, c in self._columns.items() if path[0] not in fields}
+        groups = {path: group for path, group in self._groups.items() if path[0] not in fields}
         given = {name: field for name, field in fields.items() if field is not None}
-        for path, column in assemble.as_columns(nest.map_leaves(self._flat, given)).items():
-            columns[path] = column.copy()
-        return self._with(columns, self._finals)
+        added = by_path(nest.map_leaves(self._flat, given))
+        require_valid_discount(added)
+        for path, column in added.items():
+            groups[path] = [column if isinstance(column, FrameColumn) else column.copy()]
+        return self._with(groups)
 
     def _flat(self, field: Any) -> Any:
         if isinstance(field, Ragged) and not np.array_equal(field.offsets, self._offsets):
             raise ValueError("a Ragged given to with_fields has other offsets than these episodes")
         return field.values if isinstance(field, Ragged) else field
 
+    def with_per_episode(self, /, **values: Any) -> Episodes:
+        """With copies of these values [E, ...] added or replaced, which may be text. None removes
+        one. The columns are shared."""
+        return self._with_per_episode(values)
+
+    def _with_per_episode(self, values: Mapping[str, Nest]) -> Episodes:
+        added = episode_values.checked({n: v for n, v in values.items() if v is not None}, len(self))
+        for path in added:
+            if str(path[0]) in self:
+                raise ValueError(f"{path[0]} is a field of every step; give this another name")
+        kept = {path: each for path, each in self._per_episode.items() if path[0] not in values}
+        kept |= {path: array.copy() for path, array in added.items()}
+        return self._with(self._groups, per_episode=nest.unflatten(kept))
+
+    def with_frames(
+        self,
+        frames: Mapping[str, Frames | None],
+        *,
+        progress: Callable[[int, int], object] | None = None,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> Episodes:
+        """With these fields or paths stored as frames, or decoded into memory for None.
+
+        With `folder`, the encoded frames lie in scratch files there until the result is gone.
+        It calls `progress(rows just done, rows in all)`. The other columns are shared.
+        """
+        from episodic.sources.recoding import with_frames
+
+        return self._with(with_frames(self._groups, self._offsets, frames, progress, folder))
+
     def map_obs(self, function: Callable[[Nest], Nest]) -> Episodes:
         """With `function` applied to the observations [N, ...], and again to the final ones.
 
-        It must treat each row by itself: compute statistics such as a mean beforehand.
+        It must treat each row by itself: compute statistics such as a mean beforehand. Frames
+        are given to it decoded, some at a time, and stay encoded if it returns them unchanged.
         """
+        from episodic.sources.recoding import mapped_obs
+
         nest.matching(self._columns, "obs")
-        obs, finals = (
-            assemble.as_columns(
-                function(nest.unflatten(nest.under(leaves, "obs"))["obs"]), ("obs",)
-            )
-            for leaves in (self._columns, self._finals)
-        )
-        others = {path: c for path, c in self._columns.items() if path[0] != "obs"}
-        return self._with(obs | others, finals)
+        obs = mapped_obs(function, nest.under(self._columns, "obs"))
+        groups = column_groups.groups_of(obs, mapped_obs(function, self._finals))
+        return self._with(groups | {p: g for p, g in self._groups.items() if p[0] != "obs"})
 
     def select(self, fields: Iterable[str]) -> Episodes:
         """With only these fields or paths, and the flags. The columns are shared."""
-        kept = {*FLAGS, *(path for name in fields for path in nest.matching(self._columns, name))}
-        return self._with({p: c for p, c in self._columns.items() if p in kept}, self._finals)
-
-    def _with(self, columns: dict[Path, Array], finals: dict[Path, Array]) -> Episodes:
-        parts = (columns, self._offsets, finals, self._known)
-        return Episodes(*parts, metadata=self.metadata, per_episode=self.per_episode)
+        kept = {*FLAGS, *self._paths(fields)}
+        return self._with({path: group for path, group in self._groups.items() if path in kept})
 
     def to_rlds(self) -> Iterator[dict[str, Nest]]:
         """Each episode as `{"steps": {...}, **metadata}`, as TensorFlow Datasets builds them."""
         return ({**self.metadata, "steps": rlds_episode(episode)} for episode in self)
-
-    def state(self) -> State:
-        return {
-            "steps": nest.unflatten(self._columns),
-            "offsets": self._offsets,
-            "final": nest.unflatten(self._finals),
-            "final_known": self._known,
-            "per_episode": self.per_episode,
-            "metadata": self.metadata,
-        }
-
-    def __getstate__(self) -> State:
-        state = self.state()
-        return state | {"steps": nest.map_leaves(by_reference, state["steps"])}
-
-    def __setstate__(self, state: State) -> None:
-        Episodes.__init__(
-            self,
-            nest.flatten(state["steps"]),
-            state["offsets"],
-            nest.flatten(state["final"]),
-            state["final_known"],
-            metadata=state["metadata"],
-            per_episode=state["per_episode"],
-        )
-
-
-def _frozen(array: Array) -> Array:
-    """Read-only, and laid out so that `take` need not copy it first."""
-    return read_only(np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"]))
-
-
-def _taken(columns: dict[Path, Array], rows: Index) -> dict[Path, Array]:
-    return {path: column.take(rows, 0) for path, column in columns.items()}
-
-
-def _equal(a: Nest, b: Nest) -> bool:
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return np.array_equal(a, b)

@@ -14,6 +14,7 @@ from episodic.storage.frames.blob_store import BlobStore
 from episodic.storage.frames.blobs import Blob
 from episodic.storage.frames.chunks import CHUNK, ChunkTable
 from episodic.storage.frames.column import FrameColumn
+from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.joined import JoinedStore
 from episodic.storage.frames.joining import equal_runs
 from episodic.storage.frames.store import FrameStore, distinct_keys, renumbered
@@ -43,7 +44,10 @@ def adopt_columns(
         ends = np.cumsum([len(column) for column in columns])
         return np.split(_encode_rows(writer, rows, progress), ends[:-1])
     old_keys = distinct_keys(column.keys for column in columns)
-    adopted = _adopt_frames(writer, first.store, old_keys, lambda n: progress(n, len(old_keys)))
+    try:
+        adopted = _adopt_frames(writer, first.store, old_keys, lambda n: progress(n, len(old_keys)))
+    except FrameError as error:
+        raise first.named_error(error) from error.__cause__
     new_keys = np.append(0, adopted)
     return [new_keys[renumbered(column.keys, old_keys)] for column in columns]
 
@@ -54,7 +58,7 @@ def _encode_rows(writer: FrameWriter, column: FrameColumn, progress: Progress) -
     _, first_rows, inverse = np.unique(column.keys, True, True, axis=axis)
     rows = np.sort(first_rows)
     keys, done = np.empty((len(column), *writer.key_shape), INT), 0
-    for values in column.with_keys(column.keys[rows]).decoded_pieces():
+    for values in column.chosen(rows).decoded_pieces():
         values = conform(writer.name, values, writer.dtype, values.shape)
         keys[rows[done : done + len(values)]] = writer.encode(values, np.full(len(values), LANE))
         done += len(values)

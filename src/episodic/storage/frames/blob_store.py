@@ -31,6 +31,8 @@ class BlobStore(FrameStore):
     [[2, 3], [0, 0]]
     """
 
+    mappable = ("data",)
+
     def __init__(self, blobs: Blobs, codec: Codec, shape: Iterable[int], dtype: Any) -> None:
         super().__init__(shape, dtype, blobs.count)
         self.blobs, self.codec = blobs, codec
@@ -79,6 +81,9 @@ class BlobStore(FrameStore):
 
     def stored_bytes(self, keys: Index) -> int:
         return int(self.blobs.sizes(self.with_bases(keys)).sum())
+
+    def verify(self, keys: Index) -> None:
+        self.blobs.verify(keys)
 
     def with_bases(self, keys: Index) -> Index:
         """The sorted, distinct `keys`, and the others that are needed to decode them."""

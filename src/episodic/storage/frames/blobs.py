@@ -9,6 +9,7 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index
 from episodic.primitives.checks import as_integers, with_shape
+from episodic.primitives.mapped import by_reference, verify_mapped
 from episodic.primitives.ragged import checked_offsets
 from episodic.storage.frames.joining import JoinedKeys, equal_runs, translating_errors
 from episodic.storage.frames.store import renumbered
@@ -35,8 +36,12 @@ class Blobs:
         """The key of each blob's base, or 0."""
         return np.zeros(len(keys), INT)
 
+    def verify(self, keys: Index) -> None:
+        """Compare any checksums that cover these blobs."""
+
     def read_in_pieces(self, keys: Index) -> Iterator[list[Blob]]:
-        """`read`, a few megabytes at a time."""
+        """`read` for blobs that are to be copied: verified, and a few megabytes at a time."""
+        self.verify(keys)
         piece_numbers = (self.sizes(keys) + 256).cumsum() >> 22  # each also takes a Python object
         return (self.read(keys[run]) for _, run in equal_runs(piece_numbers))
 
@@ -67,6 +72,12 @@ class ArrayBlobs(Blobs):
     def bases(self, keys: Index) -> Index:
         return super().bases(keys) if self._bases is None else self._bases[keys - 1]
 
+    def verify(self, keys: Index) -> None:
+        verify_mapped(self._data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayBlobs, (by_reference(self._data), self._offsets, self._bases)
+
 
 def _checked_bases(given: Any, count: int) -> Index:
     bases = with_shape("bases", as_integers("bases", given), (count,))
@@ -91,6 +102,9 @@ class ChosenBlobs(Blobs):
 
     def bases(self, keys: Index) -> Index:
         return renumbered(self._source.bases(self._kept[keys - 1]), self._kept)
+
+    def verify(self, keys: Index) -> None:
+        self._source.verify(self._kept[keys - 1])
 
 
 class JoinedBlobs(Blobs):
@@ -122,3 +136,7 @@ class JoinedBlobs(Blobs):
             own_bases = self.parts[part].bases(own_keys)
             bases[run] = np.where(own_bases, own_bases + self._joined.shifts[part], 0)
         return bases
+
+    def verify(self, keys: Index) -> None:
+        for part, _, own_keys in self._joined.by_part(keys):
+            self.parts[part].verify(own_keys)

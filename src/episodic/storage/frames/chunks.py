@@ -11,7 +11,7 @@ import array
 import collections
 import itertools
 from collections.abc import Collection, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -53,6 +53,10 @@ class PackedChunk:
     def sizes(self) -> Index:
         offsets = np.frombuffer(self._offsets, np.uintc)
         return offsets[1:] - offsets[:-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        blobs = [bytes(self[place]) for place in range(len(self._offsets) - 1)]
+        return PackedChunk, (blobs, self.held, None)
 
 
 Chunk: TypeAlias = "list[Blob] | LooseChunk | PackedChunk"

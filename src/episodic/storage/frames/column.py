@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from episodic.primitives.arrays import Array, largest, pieces, read_only, smallest
+from episodic.primitives.arrays import Array, Index, largest, pieces, read_only, smallest
 from episodic.primitives.checks import as_integers
 from episodic.primitives.memory import TooLargeError, describe_bytes, memory_size
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.state import Saveable, State
+from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.store import FrameStore, distinct_keys, renumbered
+from episodic.storage.frames.workers import send_as_it_is
 
 _WORTH_CHECKING = 1 << 28  # bytes, from which a result is compared with the size of memory
-_PIECE = 1 << 24  # bytes that are decoded at a time, where a whole column is worked through
+PIECE = 1 << 23  # bytes that are decoded at a time, where a whole column is worked through
+_ARRAY_METHODS = (
+    *("all", "any", "argmax", "argmin", "astype", "clip", "copy", "flatten", "max", "mean"),
+    *("min", "ravel", "reshape", "squeeze", "std", "sum", "tolist", "transpose", "var"),
+)
 
 
-class FrameColumn(Saveable):
+class FrameColumn(NDArrayOperatorsMixin, Saveable):
     """Looks like a read-only array of N rows. Indexing it gives new, decoded arrays.
 
     Row i is the frame `keys[i]`. With `stack_axis`, `keys` is [N, k], and row i is its k frames
-    stacked along that axis of the row.
+    stacked along that axis of the row. Arithmetic and methods such as `mean` decode every row.
 
     >>> from episodic.storage.frames.rows import RowStore
     >>> column = FrameColumn([[0, 1], [1, 2]], RowStore([np.array([[1, 2], [3, 4]])]), -1)
     >>> column.shape, column[1].tolist()
     ((2, 2, 2), [[1, 3], [2, 4]])
     """
+
+    place_of: Callable[[int], str] | None = None  # says where a key is used, for its FrameError
+    _saves_whole_store = False
 
     def __init__(self, keys: Any, store: FrameStore, stack_axis: int | None = None) -> None:
         keys = np.ascontiguousarray(as_integers("the keys of frames", keys))
@@ -49,14 +59,29 @@ class FrameColumn(Saveable):
         self.keys, self.store, self.stack_axis = read_only(keys), store, stack_axis
         self.shape: tuple[int, ...] = (len(keys), *row_shape)
         self.dtype: np.dtype[Any] = store.dtype
+        send_as_it_is(FrameColumn)
 
     def with_keys(self, keys: Array) -> FrameColumn:
         """Other rows of the same store. No frame is copied."""
-        return FrameColumn(keys, self.store, self.stack_axis)
+        column = FrameColumn(keys, self.store, self.stack_axis)
+        column.place_of = self.place_of
+        return column
+
+    def chosen(self, rows: Index) -> FrameColumn:
+        """These rows, still encoded."""
+        return self.with_keys(self.keys.take(rows, 0))
 
     def decode(self, keys: Sequence[Array]) -> list[Array]:
         """The rows of each array of keys, as `Decoder` says."""
-        return decode_rows(self.store, self.stack_axis, keys)
+        try:
+            return decode_rows(self.store, self.stack_axis, keys)
+        except FrameError as error:
+            raise self.named_error(error) from error.__cause__
+
+    def named_error(self, error: FrameError) -> FrameError:
+        """An error of the store, with the place at which its frame is used, if that is known."""
+        place = None if self.place_of is None else self.place_of(error.key)
+        return FrameError(error.key, error.cause, place)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -84,9 +109,8 @@ class FrameColumn(Saveable):
     def __getitem__(self, index: Any) -> Any:
         """As for an array. Only the rows that the first axis names are decoded."""
         first, *others = index if isinstance(index, tuple) and index else (index,)
-        all_rows = range(len(self))
         if isinstance(first, slice):
-            chosen = all_rows[first]
+            chosen = range(len(self))[first]
             rows, place = np.arange(chosen.start, chosen.stop, chosen.step), slice(None)
             return self.take(rows)[(place, *others)] if others else self.take(rows)
         rows = np.asarray(first)
@@ -112,17 +136,39 @@ class FrameColumn(Saveable):
             raise ValueError("frames cannot become an array without being copied")
         return np.asarray(self.decode([self.keys])[0], dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, FrameColumn) for out in options.get("out", ())):
+            raise ValueError("a column of frames is read-only; use np.array(column) for a copy")
+        arrays = [np.asarray(each) if isinstance(each, FrameColumn) else each for each in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in _ARRAY_METHODS:
+                raise AttributeError(f"a FrameColumn has no {name!r}; use np.asarray(column)")
+            return lambda *args, **options: getattr(np.asarray(self), name)(*args, **options)
+
+    def verify(self) -> None:
+        """Compare the checksums of any mapped files that the rows lie in, once."""
+        self.store.verify(distinct_keys([self.keys]))
+
     def decoded_pieces(self) -> Iterator[Array]:
-        """All the rows in order, some megabytes at a time."""
+        """All the rows in order, verified, some megabytes at a time."""
+        self.verify()
         array_like: Any = self
-        return (self[rows] for rows in pieces(array_like, _PIECE))
+        return (self[rows] for rows in pieces(array_like, PIECE))
 
     def as_pieces(self) -> Pieces:
         """For a state, to be saved as an ordinary array."""
         return Pieces(self.shape, self.dtype, self.decoded_pieces)
 
     def state(self) -> State:
-        return {"keys": self.keys, "store": self.store, "stack_axis": self.stack_axis}
+        column = self if self._saves_whole_store else compacted([self])[0]
+        return {"keys": column.keys, "store": column.store, "stack_axis": column.stack_axis}
+
+    def for_worker(self) -> tuple[Any, ...]:
+        return FrameColumn, (self.keys, self.store, self.stack_axis)
 
     def __setstate__(self, state: State) -> None:
         FrameColumn.__init__(self, state["keys"], state["store"], state["stack_axis"])
@@ -163,11 +209,15 @@ def _stacked(frames: Array, leading: int, stack_axis: int) -> Array:
 
 
 def compacted(columns: Sequence[FrameColumn]) -> list[FrameColumn]:
-    """Columns of one store, on a store that holds only their frames. No frame is copied."""
+    """Columns of one store, on a store that holds only their frames. No frame is copied, and
+    when they are saved together, each is written once."""
     store, kept = columns[0].store.only(distinct_keys(column.keys for column in columns))
-    if len(kept) == columns[0].store.count:
-        return [FrameColumn(column.keys, store, column.stack_axis) for column in columns]
-    return [FrameColumn(renumbered(each.keys, kept), store, each.stack_axis) for each in columns]
+    same_keys, results = len(kept) == columns[0].store.count, []
+    for column in columns:
+        keys = column.keys if same_keys else renumbered(column.keys, kept)
+        results.append(FrameColumn(keys, store, column.stack_axis))
+        results[-1]._saves_whole_store = True
+    return results
 
 
 def stored_bytes(columns: Sequence[FrameColumn]) -> int:

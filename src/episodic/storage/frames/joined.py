@@ -26,7 +26,7 @@ def joined_store(stores: Sequence[FrameStore]) -> FrameStore:
     for _, group in itertools.groupby(flat, _kind):
         first, *others = parts = list(group)
         if others and type(first) is RowStore:
-            merged.append(RowStore([array for part in parts for array in part.arrays]))
+            merged.append(RowStore([array for part in parts for array in part.arrays], first.dtype))
         elif others and type(first) is BlobStore:
             blobs = JoinedBlobs([part.blobs for part in parts])
             merged.append(BlobStore(blobs, first.codec, first.shape, first.dtype))
@@ -57,6 +57,10 @@ class JoinedStore(FrameStore):
     def stored_bytes(self, keys: Index) -> int:
         by_part = self.joined_keys.by_part(keys)
         return sum(self.joined_parts[part].stored_bytes(own) for part, _, own in by_part)
+
+    def verify(self, keys: Index) -> None:
+        for part, _, own_keys in self.joined_keys.by_part(keys):
+            self.joined_parts[part].verify(own_keys)
 
     def only(self, keys: Index) -> tuple[FrameStore, Index]:
         if len(keys) == 0:

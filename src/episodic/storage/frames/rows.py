@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, has_false, pieces
-from episodic.primitives.pieces import Pieces
+from episodic.primitives.mapped import verify_mapped
 from episodic.primitives.state import State
+from episodic.storage.frames.column import FrameColumn
 from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.joining import JoinedKeys
 from episodic.storage.frames.store import FrameStore
 
 
 class RowStore(FrameStore):
-    """The rows of contiguous arrays, or of FrameColumns, one after another, in a dtype that holds
-    them all.
+    """The rows of contiguous arrays, or of FrameColumns, one after another, in `dtype` or in one
+    that holds them all.
 
     >>> RowStore([np.array([5, 6]), np.array([7])]).read(np.array([3, 0, 1]))
     array([7, 0, 5])
     """
 
-    def __init__(self, arrays: Sequence[Any]) -> None:
+    mappable = ("rows",)
+
+    def __init__(self, arrays: Sequence[Any], dtype: Any = None) -> None:
         self.arrays = list(arrays)
         self._joined = JoinedKeys([len(array) for array in arrays])
-        dtype = np.result_type(*{array.dtype for array in arrays})
+        if dtype is None:
+            dtype = functools.reduce(np.promote_types, {array.dtype for array in arrays})
         super().__init__(arrays[0].shape[1:], dtype, self._joined.count)
 
     def read(self, keys: Index) -> Array:
@@ -51,13 +56,16 @@ class RowStore(FrameStore):
                 damaged = (column_keys == error.key).any(1)
                 raise FrameError(keys[run][damaged.argmax()], error.cause) from error.__cause__
 
-    def state(self) -> State:
-        return {"rows": Pieces((self.count, *self.shape), self.dtype, self._pieces)}
+    def verify(self, keys: Index) -> None:
+        for part, _, own_keys in self._joined.by_part(keys):
+            array = self.arrays[part]
+            if isinstance(array, FrameColumn):
+                array.chosen(own_keys - 1).verify()
+            else:
+                verify_mapped(array)
 
-    def _pieces(self) -> Iterator[Array]:
-        for array in self.arrays:
-            for rows in pieces(array, 1 << 24):
-                yield np.ascontiguousarray(array[rows], self.dtype)
+    def state(self) -> State:
+        return {"rows": FrameColumn(np.arange(1, self.count + 1), self).as_pieces()}
 
     def __setstate__(self, state: State) -> None:
         RowStore.__init__(self, [state["rows"]])

@@ -12,6 +12,7 @@ from episodic.primitives.arrays import INT, Array, Index, pieces
 from episodic.primitives.checks import whole_number
 from episodic.primitives.memory import TooLargeError, describe_bytes
 from episodic.primitives.state import Saveable
+from episodic.storage.frames.workers import send_as_it_is, with_attributes, with_references
 
 LARGEST_FRAME = 1 << 30  # bytes
 _WORTH_A_LOOP = 2048  # bytes, from which frames are copied faster one by one than by index
@@ -29,6 +30,7 @@ class FrameStore(Saveable):
         self.shape = tuple(whole_number("a frame's size", size, 0) for size in shape)
         self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
         self.count = count
+        send_as_it_is(type(self))
         self.frame_bytes: int = math.prod(self.shape) * self.dtype.itemsize
         if self.dtype.hasobject:
             raise ValueError("frames cannot hold Python objects")
@@ -70,6 +72,9 @@ class FrameStore(Saveable):
         """What the frames of these distinct keys take, in memory or in files."""
         return len(keys) * self.frame_bytes
 
+    def verify(self, keys: Index) -> None:
+        """Compare any checksums that cover these distinct keys, before the frames are copied."""
+
     def only(self, keys: Index) -> tuple[FrameStore, Index]:
         """A store to save in place of this one, and the old keys of its frames, in order.
 
@@ -80,6 +85,13 @@ class FrameStore(Saveable):
         from episodic.storage.frames.rows import RowStore
 
         return RowStore([FrameColumn(keys, self)]), keys
+
+    def for_worker(self) -> tuple[Any, ...]:
+        """`__reduce__` for `multiprocessing`: the attributes, which must all pickle."""
+        return with_attributes, (type(self), with_references(vars(self)))
+
+    def __deepcopy__(self, memo: object) -> FrameStore:
+        return self
 
 
 def distinct_keys(arrays: Iterable[Array]) -> Index:
