@@ -113,3 +113,142 @@ def test_with_fields_shares_columns_and_map_obs_reaches_final_observations():
 def test_bad_episodes_are_refused_by_name(episodes, cause):
     with pytest.raises(ValueError, match=cause):
         ep.Episodes.from_list(episodes)
+
+
+@pytest.mark.parametrize("name", ["done", "dones", "terminals", "timeouts", "is_last", "is_first"])
+def test_an_end_under_another_name_is_refused_unless_the_flags_say_it_too(name):
+    ends = np.array([0, 1, 0, 0], bool)
+    steps = {"obs": np.arange(4), name: np.roll(ends, 1) if name == "is_first" else ends}
+    for build in (ep.Episodes.from_steps, lambda steps: ep.Episodes.from_list([steps])):
+        for flags in ({}, {"terminated": np.zeros(4)}, {"truncated": np.zeros(4)}):
+            with pytest.raises(ValueError, match=f"{name} is set in row"):
+                build(steps | flags)
+    for flags in ({"terminated": ends}, {"terminated": ends & False, "truncated": ends}):
+        assert ep.Episodes.from_steps(steps | flags).lengths.tolist() == [2, 2]
+
+
+def test_a_done_on_the_last_step_is_not_taken_for_a_time_limit():
+    with pytest.raises(ValueError, match="done is set in row 1"):
+        ep.Episodes.from_list([{"obs": [0, 1], "done": [False, True]}])
+
+
+def test_from_list_takes_final_observations_from_next_obs_and_refuses_a_reset_inside():
+    data = ep.Episodes.from_list(
+        [{"obs": [0, 1], "next_obs": [1, 2]}, {"obs": [7], "next_obs": [8]}]
+    )
+    assert [episode["final_obs"] for episode in data] == [2, 8] and "next_obs" not in data
+    with pytest.raises(ValueError, match="episode 0: next_obs of step 1 .*from_steps"):
+        ep.Episodes.from_list([{"obs": [0, 1, 7], "next_obs": [1, 2, 8]}])
+    with pytest.raises(ValueError, match="only one of them"):
+        ep.Episodes.from_list([{"obs": [0], "next_obs": [1], "final_obs": 2}])
+
+
+def test_each_episode_of_a_list_may_have_its_own_form():
+    data = ep.Episodes.from_list(
+        [
+            {"obs": np.arange(3), "x": np.ones(2, int), "terminated": np.array([[0], [1]])},
+            {"obs": np.arange(1), "x": np.array([0.5]), "terminated": True, "final_obs": 9},
+            {"obs": np.arange(2), "x": np.ones(2), "truncated": [False, True]},
+        ]
+    )
+    assert data["terminated"].values.tolist() == [False, True, True, False, False]
+    assert [episode["final_obs"] for episode in data] == [2, 9, None]
+    assert data["x"].values.tolist() == [1, 1, 0.5, 1, 1]
+
+
+def test_the_constructor_takes_names_paths_and_nests():
+    data = ep.Episodes(
+        {"action": [1, 2], "obs": {"a": [0, 1]}, ("infos", "x"): [3, 4]},
+        [0, 2],
+        {"obs": {"a": [2]}},
+    )
+    assert data.fields == ["action", "obs/a", "infos/x", "terminated", "truncated"]
+    assert data[0]["final_obs"] == {"a": 2}
+
+
+@pytest.mark.parametrize(
+    ("field", "cause"),
+    [
+        ({"discount": np.array([1, np.nan])}, "discount is nan in row 1"),
+        ({"discount": np.array([-0.5, 1])}, "discount is -0.5 in row 0"),
+        ({"x": np.ma.array([1, 2], mask=[0, 1])}, "masked array"),
+    ],
+)
+def test_a_bad_discount_or_a_masked_array_is_refused_at_every_door(field, cause):
+    data = ep.Episodes.from_steps({"y": [0, 0]})
+    for build in (
+        lambda: ep.Episodes.from_steps(field),
+        lambda: ep.Episodes.from_list([field]),
+        lambda: ep.Episodes(field, [0, 2]),
+        lambda: data.with_fields(**field),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            build()
+
+
+def test_values_of_whole_episodes_follow_them_and_are_read_only(tmp_path):
+    data = ep.Episodes.from_list(
+        [{"x": [0]}, {"x": [1]}], per_episode={"task": ["open", "shut it"]}
+    )
+    data = data.with_per_episode(goal={"name": np.array(["a", "b"], object)})
+    other = data[:1].with_per_episode(task=["a longer task"])
+    ep.save(tmp_path / "data.h5", ep.Episodes.concatenate([data[::-1], other]))
+    loaded = ep.load(tmp_path / "data.h5")
+    assert loaded.per_episode["task"].tolist() == ["shut it", "open", "a longer task"]
+    assert loaded.store.per_episode["goal", "name"].tolist() == ["b", "a", "a"]
+    assert list(data.with_per_episode(goal=None).per_episode) == ["task"]
+    for target in (data.per_episode, data.per_episode["goal"]):
+        with pytest.raises(TypeError, match="with_per_episode"):
+            target["task"] = [1, 2]
+    with pytest.raises(AttributeError, match="with_per_episode"):
+        data.per_episode = {}
+    with pytest.raises(ValueError, match=r"2 episodes, but task has shape \(\)"):
+        data.with_per_episode(task="one for all")
+    with pytest.raises(ValueError, match="x is a field of every step"):
+        data.with_per_episode(x=[1, 2])
+
+
+def test_first_timesteps_follow_their_episodes(tmp_path):
+    data = ep.Episodes({"x": [0, 1, 2]}, [0, 2, 3], first_timesteps=[5, 0], after_terminal=[1, 0])
+    ep.save(tmp_path / "data.h5", ep.Episodes.concatenate([data[::-1], data[:1].select(["x"])]))
+    loaded = ep.load(tmp_path / "data.h5")
+    assert loaded.after_terminal.tolist() == [False, True, True]
+    assert loaded.locate(np.arange(5))[1].tolist() == [0, 5, 6, 5, 6]
+    with pytest.raises(ValueError, match="must not be negative"):
+        ep.Episodes({"x": [0]}, [0, 1], first_timesteps=[-1])
+
+
+def numpy_stats(values, axis=0):
+    values = values.astype(float)
+    stats = {name: getattr(values, name)(axis) for name in ("mean", "std", "min", "max")}
+    return stats | {"q01": np.quantile(values, 0.01, axis), "q99": np.quantile(values, 0.99, axis)}
+
+
+@pytest.mark.parametrize("count", [1, 2, 150, 200_000])
+def test_stats_are_those_of_numpy(count):
+    rng = np.random.default_rng(0)
+    fields = {"obs": {"a": rng.normal(1e6, 1, (count, 3)), "b": np.arange(count)}}
+    fields["obs"]["a"][-1, 0] = np.nan
+    stats = ep.Episodes.from_steps(fields).stats(["obs"])
+    for name, values in fields["obs"].items():
+        for key, expected in numpy_stats(values).items():
+            np.testing.assert_allclose(stats[f"obs/{name}"][key], expected, 1e-9)
+            assert stats[f"obs/{name}"][key].shape == values.shape[1:]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "axes"),
+    [
+        ((16, 20, 3), np.uint8, (0, 1, 2)),
+        ((3, 16, 20), np.float32, (0, 2, 3)),
+        ((2, 16, 20, 3), np.uint8, (0, 1, 2, 3)),
+        ((16, 20), np.uint8, None),
+        ((2, 3, 3), np.float32, 0),
+    ],
+)
+def test_stats_of_images_are_by_channel(shape, dtype, axes):
+    images = np.random.default_rng(0).uniform(0, 255, (30, *shape)).astype(dtype)
+    stats = ep.Episodes.from_steps({"image": images}).stats()["image"]
+    for key, expected in numpy_stats(images, axes).items():
+        np.testing.assert_allclose(stats[key], expected, 1e-5)
+        assert stats[key].shape == np.atleast_1d(expected).shape

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, offsets_of
-from episodic.primitives.checks import as_array, as_flags, conform
+from episodic.primitives.arrays import Array, Index
+from episodic.primitives.checks import as_array, as_flags
 from episodic.primitives.nest import Path
 from episodic.sources.boundaries import broken_pairs, offsets_from_ends
 from episodic.storage.marks import FLAGS

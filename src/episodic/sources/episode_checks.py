@@ -75,11 +75,13 @@ def checked_group(
     path: Path, column: Column, finals: dict[Path, Column], offsets: Index, known: Array
 ) -> Group:
     """A column and, for a leaf of `obs`, its final observations."""
-    group = [column if isinstance(column, FrameColumn) else frozen(column)]
+    group: Group = [column if isinstance(column, FrameColumn) else frozen(column)]
     if path[0] == "obs":
         if finals and path not in finals:
             raise ValueError(f"the final observations lack {nest.name_of(path)}")
-        group = _with_finals(f"final_{nest.name_of(path)}", group[0], finals.get(path), offsets, known)
+        group = _with_finals(
+            f"final_{nest.name_of(path)}", group[0], finals.get(path), offsets, known
+        )
     if not isinstance(group[0], FrameColumn):
         return [group[0], *map(frozen, group[1:])]
     place_of = functools.partial(_place_of, path, [each.keys for each in group], offsets)

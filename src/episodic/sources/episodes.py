@@ -1,9 +1,8 @@
-"""A fixed set of episodes."""
+"""A fixed set of episodes: how one is made and read, and how others are made from it."""
 
 from __future__ import annotations
 
 import copy
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -12,27 +11,25 @@ import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index, offsets_of
-from episodic.primitives.checks import as_flags, checked_names, real_number
+from episodic.primitives.checks import checked_names, real_number
 from episodic.primitives.nest import Nest, Path
-from episodic.primitives.ragged import Ragged, checked_offsets, chosen_rows, elements_of
-from episodic.primitives.state import Saveable, State, restored
-from episodic.sources import assemble, episode_checks
+from episodic.primitives.ragged import Ragged, chosen_rows, elements_of
+from episodic.primitives.state import restored
+from episodic.sources import assemble
 from episodic.sources import columns as column_groups
 from episodic.sources import per_episode as episode_values
 from episodic.sources.boundaries import require_no_hidden_ends
-from episodic.sources.columns import Column, Group
-from episodic.sources.episode_checks import by_path, frozen, require_valid_discount
+from episodic.sources.columns import Group
+from episodic.sources.episode_checks import by_path, require_valid_discount
+from episodic.sources.episode_table import EpisodeTable
 from episodic.sources.rlds import rlds_episode
 from episodic.storage import reading
-from episodic.storage.fixed import FixedStore
 from episodic.storage.frames.column import FrameColumn
 from episodic.storage.frames.settings import Frames
-from episodic.storage.frames.workers import send_as_it_is, with_references
 from episodic.storage.marks import FLAGS
-from episodic.storage.store import Store
 
 
-class Episodes(Saveable):
+class Episodes(EpisodeTable):
     """Episodes whose fields share one offsets index. The stored arrays are read-only.
 
     Make one with `load`, `from_list`, `from_steps` or `from_rollout`. The constructor takes
@@ -42,92 +39,6 @@ class Episodes(Saveable):
     >>> data.returns(), data[0]["obs"], int(data[0]["final_obs"]), data[0]["truncated"]
     (array([2.]), array([0, 1]), 2, array([False,  True]))
     """
-
-    mappable = ("steps",)
-
-    def __init__(
-        self,
-        columns: Mapping[Any, Column],
-        offsets: Index,
-        finals: Mapping[Any, Column] | None = None,
-        known: Array | None = None,
-        *,
-        metadata: Mapping[str, Any] | None = None,
-        per_episode: Mapping[str, Nest] | None = None,
-        first_timesteps: Index | None = None,
-        after_terminal: Array | None = None,
-    ) -> None:
-        self.__setstate__(
-            {
-                "steps": columns,
-                "offsets": offsets,
-                "final": finals or {},
-                "final_known": known,
-                "per_episode": per_episode or {},
-                "metadata": metadata or {},
-                "first_timesteps": first_timesteps,
-                "after_terminal": after_terminal,
-            }
-        )
-        require_valid_discount(self._columns)  # here, so that whatever was saved still opens
-
-    def __setstate__(self, state: State) -> None:
-        columns, finals = by_path(state["steps"]), by_path(state["final"])
-        self._offsets = checked_offsets(state["offsets"], assemble.common_length(columns))
-        if not self.lengths.all():
-            raise ValueError(f"episode {self.lengths.argmin()} has no steps; leave it out")
-        count, known, after_terminal = len(self), state["final_known"], state.get("after_terminal")
-        has_finals = bool(finals and nest.under(columns, "obs"))
-        if known is None or not has_finals:
-            known = np.full(count, has_finals)
-        self._known = frozen(as_flags("known", known, (count,)))
-        self._groups = {
-            path: episode_checks.checked_group(path, column, finals, self._offsets, self._known)
-            for path, column in episode_checks.with_both_flags(columns, self._offsets).items()
-        }
-        self._columns, self._finals = column_groups.ungrouped(self._groups)
-        self._per_episode = episode_values.checked(state["per_episode"], count)
-        first_timesteps = state.get("first_timesteps")
-        self._first_timesteps = episode_checks.checked_first_timesteps(first_timesteps, count)
-        if after_terminal is None:
-            after_terminal = np.zeros(count, bool)
-        self._after_terminal = frozen(as_flags("after_terminal", after_terminal, (count,)))
-        self.metadata: dict[str, Any] = dict(state["metadata"])
-        if any(isinstance(column, FrameColumn) for column in self._columns.values()):
-            send_as_it_is(type(self))
-
-    def state(self) -> State:
-        return self._state({p: column_groups.for_saving(g) for p, g in self._groups.items()})
-
-    def _state(self, groups: dict[Path, Group]) -> State:
-        columns, finals = column_groups.ungrouped(groups)
-        state = {
-            "steps": nest.unflatten(columns),
-            "offsets": self._offsets,
-            "final": nest.unflatten(finals),
-            "final_known": self._known,
-            "per_episode": nest.unflatten(self._per_episode),
-            "metadata": self.metadata,
-        }
-        if self._first_timesteps.any() or self._after_terminal.any():
-            state["first_timesteps"] = self._first_timesteps
-            state["after_terminal"] = self._after_terminal
-        return state
-
-    def _with(self, groups: dict[Path, Group], **changes: Any) -> Episodes:
-        """With these columns, and these entries of the state."""
-        data: Episodes = restored(Episodes, self._state(groups) | changes)
-        return data
-
-    def for_worker(self) -> tuple[Any, ...]:
-        """`__reduce__` for `multiprocessing`, which leaves frames and mapped data in their files."""
-        return restored, (type(self), with_references(self._state(self._groups)))
-
-    def __copy__(self) -> Episodes:
-        return self._with(self._groups)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Episodes:
-        return self._with(self._groups, metadata=copy.deepcopy(self.metadata, memo))
 
     @classmethod
     def from_list(
@@ -182,86 +93,6 @@ class Episodes(Saveable):
             after_terminal=np.concatenate([data._after_terminal for data in filled]),
             per_episode=nest.unflatten(episode_values.joined([d._per_episode for d in filled])),
             metadata=assemble.shared_metadata([data.metadata for data in filled]),
-        )
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
-
-    @property
-    def num_episodes(self) -> int:
-        return len(self)
-
-    @property
-    def num_steps(self) -> int:
-        return int(self._offsets[-1])
-
-    @property
-    def offsets(self) -> Index:
-        return self._offsets
-
-    @property
-    def lengths(self) -> Index:
-        return self._offsets[1:] - self._offsets[:-1]
-
-    @property
-    def fields(self) -> list[str]:
-        """The path of every leaf, such as "infos/qpos"."""
-        return [nest.name_of(path) for path in self._columns]
-
-    @property
-    def final_obs_known(self) -> Array:
-        """[E] bool."""
-        return self._known
-
-    @property
-    def first_timesteps(self) -> Index:
-        """[E]. Above 0 for an episode that lacks its first steps, as a buffer's oldest may."""
-        return self._first_timesteps
-
-    @property
-    def after_terminal(self) -> Array:
-        """[E] bool: whether the last of the steps that an episode lacks had `terminated` set."""
-        return self._after_terminal
-
-    @property
-    def per_episode(self) -> dict[str, Nest]:
-        """Read-only arrays [E, ...] that follow their episodes, such as each one's task."""
-        values: dict[str, Nest] = episode_values.read_only_nest(nest.unflatten(self._per_episode))
-        return values
-
-    @per_episode.setter
-    def per_episode(self, values: object) -> None:
-        raise AttributeError(episode_values.READ_ONLY)
-
-    @property
-    def nbytes(self) -> int:
-        """Of the fields as they are stored, in memory or in files."""
-        return sum(map(column_groups.stored_size, self._groups.values()))
-
-    def sizes(self) -> dict[str, tuple[int, int]]:
-        """For each leaf, with its final observations, the bytes as stored and once decoded."""
-        return {
-            nest.name_of(path): (column_groups.stored_size(each), column_groups.decoded_size(each))
-            for path, each in self._groups.items()
-        }
-
-    @property
-    def parts(self) -> assemble.Parts:
-        """What the constructor takes, for writers of other formats."""
-        return assemble.Parts(dict(self._columns), self._offsets, dict(self._finals), self._known)
-
-    @functools.cached_property
-    def store(self) -> Store:
-        """What samplers read."""
-        return FixedStore(
-            {path: column_groups.keys_or_values(each) for path, each in self._columns.items()},
-            self._offsets,
-            {path: column_groups.keys_or_values(each) for path, each in self._finals.items()},
-            self._known,
-            decoders={p: each for p, each in self._columns.items() if isinstance(each, FrameColumn)},
-            per_episode=self._per_episode,
-            first_timesteps=self._first_timesteps,
-            after_terminal=self._after_terminal,
         )
 
     def __repr__(self) -> str:
@@ -371,7 +202,9 @@ class Episodes(Saveable):
         return self._with_per_episode(values)
 
     def _with_per_episode(self, values: Mapping[str, Nest]) -> Episodes:
-        added = episode_values.checked({n: v for n, v in values.items() if v is not None}, len(self))
+        added = episode_values.checked(
+            {n: v for n, v in values.items() if v is not None}, len(self)
+        )
         for path in added:
             if str(path[0]) in self:
                 raise ValueError(f"{path[0]} is a field of every step; give this another name")
@@ -412,6 +245,17 @@ class Episodes(Saveable):
         """With only these fields or paths, and the flags. The columns are shared."""
         kept = {*FLAGS, *self._paths(fields)}
         return self._with({path: group for path, group in self._groups.items() if path in kept})
+
+    def _with(self, groups: dict[Path, Group], **changes: Any) -> Episodes:
+        """With these columns, and these entries of the state."""
+        data: Episodes = restored(Episodes, self._state(groups) | changes)
+        return data
+
+    def __copy__(self) -> Episodes:
+        return self._with(self._groups)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Episodes:
+        return self._with(self._groups, metadata=copy.deepcopy(self.metadata, memo))
 
     def to_rlds(self) -> Iterator[dict[str, Nest]]:
         """Each episode as `{"steps": {...}, **metadata}`, as TensorFlow Datasets builds them."""

@@ -25,6 +25,7 @@ def field_stats(name: str, column: Column) -> dict[str, Array]:
         what = "no steps" if len(column) == 0 else f"the dtype {column.dtype}"
         raise ValueError(f"{name} has {what}, so it has no statistics; leave it out")
     channel_axis = _channel_axis(column)
+    blocks: Iterable[Array]
     if channel_axis is None:
         shape, count = column.shape[1:], len(column)
         blocks = (column[rows] for rows in pieces(column, _PIECE * column.itemsize))
@@ -116,5 +117,8 @@ class _Tails:
         ordered = np.sort(np.concatenate(self._blocks, 1), 1)
         rank, fraction = divmod(_TAIL * (self._seen - 1), 1)
         ranks = np.minimum([int(rank), int(rank) + 1], self._held - 1)
-        outer, inner = np.array([ordered[:, ranks], ordered[:, -1 - ranks]], float).transpose(2, 0, 1)
-        return np.where(outer == inner, outer, outer + fraction * (inner - outer))
+        outer, inner = np.array([ordered[:, ranks], ordered[:, -1 - ranks]], float).transpose(
+            2, 0, 1
+        )
+        both: Array = np.where(outer == inner, outer, outer + fraction * (inner - outer))
+        return both

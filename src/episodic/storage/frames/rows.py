@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, has_false, pieces
+from episodic.primitives.arrays import Array, Index, has_false
 from episodic.primitives.mapped import verify_mapped
 from episodic.primitives.state import State
 from episodic.storage.frames.column import FrameColumn

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from episodic.primitives.mapped import by_reference
 
 
-@functools.cache
 def send_as_it_is(kind: type) -> None:
     """Have `multiprocessing` call `for_worker` of this class in place of `__reduce__`."""
     from multiprocessing.reduction import ForkingPickler  # here, since it is slow to import
