@@ -44,7 +44,9 @@ def folder_beside(path: pathlib.Path) -> Iterator[pathlib.Path]:
                         yield folder
                         return
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                _empty(folder)
+                folder.rmdir()
 
 
 def remove_abandoned(parent: pathlib.Path) -> None:
@@ -74,7 +76,16 @@ def _remove_if_abandoned(folder: pathlib.Path, made_here: bool) -> None:
         got_lock = _try_to_lock(lock)
         if not (is_idle if got_lock is None else got_lock):
             return
-        shutil.rmtree(folder, ignore_errors=True)
+        _empty(folder)
+    folder.rmdir()  # only now, since NFS keeps a file for as long as it is open
+
+
+def _empty(folder: pathlib.Path) -> None:
+    """`rmtree` can lose a Ctrl-C, so it is used only where a folder was being built."""
+    if (folder / NEW).is_dir():
+        shutil.rmtree(folder / NEW)
+    for name in (NEW, _LOCK):
+        (folder / name).unlink(missing_ok=True)
 
 
 def _open_lock(folder: pathlib.Path) -> BinaryIO | None:

@@ -23,7 +23,7 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's limits a
 
 @pytest.mark.parametrize("layout", ["episodic", "d4rl", "minari"])
 def test_each_write_sync_and_rename_may_fail(tmp_path, monkeypatch, layout):
-    path, kinds, calls, failing = tmp_path / "data", set(), [], None
+    path, kinds, calls, failing = tmp_path / "data-v0", set(), [], None
 
     def fallible(function):
         def call(*arguments):
@@ -58,7 +58,7 @@ def test_each_write_sync_and_rename_may_fail(tmp_path, monkeypatch, layout):
             assert error.errno == errno.ENOSPC
         renamed = "replace" in calls[:-1]
         assert (len(ep.load(path)) if path.exists() else 1) == (2 if renamed else 1)
-        assert set(os.listdir(tmp_path)) <= {"data"}
+        assert set(os.listdir(tmp_path)) <= {"data-v0"}
     assert len(calls) < turn and kinds >= {"write", "fsync", "replace"}
     assert calls[-3:] == ["fsync", "replace", "fsync"] and len(ep.load(path)) == 2
 
