@@ -77,7 +77,15 @@ def test_every_way_of_storing_gives_the_same_episodes(stored, tmp_path):
         ):
             assert_same_episodes(each, same)
         assert_same(data.with_frames(dict.fromkeys(data.fields)), same)
+    assert_same_episodes(ep.load(tmp_path / "0.h5", episodes=[3, 1]), expected[[3, 1]])
+    assert_same_episodes(ep.load(tmp_path / "0.h5", fields=["depth"]), expected.select(["depth"]))
     assert_same(next(stored[[0]].to_rlds()), next(expected.to_rlds()))
+
+
+@pytest.mark.parametrize("view", [ep.Transitions(2, 0.9), ep.Windows(4, pad="zero")], ids=repr)
+def test_batches_are_those_of_the_plain_dataset(stored, view):
+    batches = [ep.Sampler(data[::-1], view, seed=0).sample(200) for data in (stored, plain())]
+    assert_same(*batches)
 
 
 def test_a_field_of_frames_is_a_ragged_like_any_other(stored):
@@ -158,9 +166,9 @@ def test_a_frame_that_does_not_decode_names_its_field_episode_and_step(tmp_path)
     joined = ep.Episodes.concatenate([data.with_frames({})[1:], data])[1:]
     for each in (data, joined):
         for read in (lambda d: d[1], lambda d: d.stats(), lambda d: d.with_frames({"obs": None})):
-            with pytest.raises(FrameError, match="^obs of episode 1, step 1, does not decode"):
+            with pytest.raises(FrameError, match="of obs in episode 1 at step 1 does not decode"):
                 read(each)
-        with pytest.raises(FrameError, match="^final_obs of episode 0 does not decode"):
+        with pytest.raises(FrameError, match="of obs at the end of episode 0 does not decode"):
             each[0]
 
 

@@ -156,6 +156,12 @@ def test_each_episode_of_a_list_may_have_its_own_form():
     assert data["x"].values.tolist() == [1, 1, 0.5, 1, 1]
 
 
+def test_a_large_list_is_joined_in_order():
+    values = np.arange(10**6)
+    data = ep.Episodes.from_list({"x": part} for part in np.array_split(values, 7))
+    np.testing.assert_array_equal(data["x"].values, values)
+
+
 def test_the_constructor_takes_names_paths_and_nests():
     data = ep.Episodes(
         {"action": [1, 2], "obs": {"a": [0, 1]}, ("infos", "x"): [3, 4]},

@@ -113,12 +113,13 @@ def _with_finals(name: str, column: Column, given: Column, offsets: Index, known
 def _place_of(path: Path, keys: list[Array], offsets: Index, key: int) -> str:
     """Where a frame is first used, from the keys of the steps and of the final observations."""
     steps, *finals = (np.nonzero(each == key)[0] for each in keys)
+    field = f"the frame of {nest.name_of(path)}"
     if len(steps):
         episode = offsets.searchsorted(steps[0], "right") - 1
-        return f"{nest.name_of(path)} of episode {episode}, step {steps[0] - offsets[episode]},"
+        return f"{field} in episode {episode} at step {steps[0] - offsets[episode]}"
     if finals and len(finals[0]):
-        return f"final_{nest.name_of(path)} of episode {finals[0][0]}"
-    return nest.name_of(path)
+        return f"{field} at the end of episode {finals[0][0]}"
+    return field
 
 
 def checked_first_timesteps(given: Any, count: int) -> Index:

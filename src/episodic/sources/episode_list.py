@@ -3,7 +3,10 @@ episode in turn would take longer than copying it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +14,7 @@ import numpy as np
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Array, Index, offsets_of, ranges
 from episodic.primitives.checks import as_array, as_flags, conform
+from episodic.primitives.helper_thread import WORTH_SHARING, run_shared
 from episodic.primitives.nest import Path
 from episodic.sources import assemble
 from episodic.sources.assemble import Parts
@@ -38,7 +42,7 @@ def from_list(episodes: Iterable[Episode]) -> Parts:
     for arrays in obs.values():
         for number in extra:
             arrays[number] = arrays[number][:-1]
-    columns = {path: _concatenated(path, arrays) for path, arrays in fields.items()}
+    columns = {path: _concatenated(path, arrays, offsets) for path, arrays in fields.items()}
     finals = _given_finals(listed, has_final, nest.under(columns, "obs"))
     for path, rows in last_rows.items() if extra else ():
         finals[path][extra] = rows
@@ -90,9 +94,12 @@ def _flags(episodes: list[Episode], name: str) -> dict[int, Array]:
     return flags
 
 
-def _rows(arrays: Iterable[Array]) -> Index:
+def _rows(arrays: Collection[Array]) -> Index:
     """The length of each, or -1 for a scalar."""
-    return np.array([len(array) if array.ndim else -1 for array in arrays], INT)
+    try:
+        return np.fromiter(map(len, arrays), INT, len(arrays))
+    except TypeError:
+        return np.array([len(array) if array.ndim else -1 for array in arrays], INT)
 
 
 def _lengths(
@@ -102,7 +109,7 @@ def _lengths(
     rows = {path: _rows(arrays) for path, arrays in fields.items()}
     flag_rows = np.full((len(flags), len(has_final)), -1, INT)
     for each, given in zip(flag_rows, flags.values()):
-        each[list(given)] = _rows(given.values())
+        each[np.fromiter(given, INT, len(given))] = _rows(given.values())
     obs_rows = list(nest.under(rows, "obs").values())
     other_rows = [each for path, each in rows.items() if path[0] != "obs"]
     lengths = np.max([*flag_rows, *other_rows], 0)
@@ -124,9 +131,19 @@ def _lengths(
     return lengths, has_extra_obs
 
 
-def _concatenated(path: Path, arrays: list[Array]) -> Array:
+def _concatenated(path: Path, arrays: list[Array], offsets: Index) -> Array:
+    """The helper thread copies half of a large column."""
+    dtype = functools.reduce(np.promote_types, {array.dtype for array in arrays})
+    column = np.empty((offsets[-1], *arrays[0].shape[1:]), dtype)
+    bounds = [0, len(arrays)]
+    if column.nbytes >= WORTH_SHARING and len(arrays) > 1:
+        bounds.insert(1, len(arrays) // 2)
+    copies = [
+        functools.partial(np.concatenate, arrays[a:b], out=column[offsets[a] : offsets[b]])
+        for a, b in itertools.pairwise(bounds)
+    ]
     try:
-        column = np.concatenate(arrays)
+        run_shared(copies)
     except ValueError:
         assemble.require_same_layout([{path: array} for array in arrays], "episode")
         raise
@@ -136,13 +153,15 @@ def _concatenated(path: Path, arrays: list[Array]) -> Array:
 def _flag_column(path: Path, flags: dict[int, Array], offsets: Index) -> Array:
     """One flag for a whole episode stands for its last step."""
     name = str(path[0])
+    if len(flags) == len(offsets) - 1:
+        with contextlib.suppress(ValueError):  # if they differ in form, they are taken one by one
+            return assemble.flag_column(name, np.concatenate(list(flags.values())))
     whole = {number: flag for number, flag in flags.items() if not flag.ndim}
-    by_step = {number: flag for number, flag in flags.items() if flag.ndim}
-    for number, flag in by_step.items():
-        if flag.ndim > 1 or flag.dtype != bool:
-            by_step[number] = _of_episode(number, assemble.flag_column, name, flag)
-    if len(by_step) == len(offsets) - 1:
-        return np.concatenate(list(by_step.values()))
+    by_step = {
+        number: _of_episode(number, assemble.flag_column, name, flag)
+        for number, flag in flags.items()
+        if flag.ndim
+    }
     column = np.zeros(offsets[-1], bool)
     if whole:
         column[offsets[1:][list(whole)] - 1] = as_flags(name, list(whole.values()), (len(whole),))
@@ -165,14 +184,15 @@ def _given_finals(
             name = f"final_{nest.name_of(path)}"
             table[number] = conform(name, leaves[path], table.dtype, table.shape[1:])
 
-    table = finals.get(("obs",))
-    layout = None if table is None else (table.dtype, table.shape[1:])
-    for number in np.flatnonzero(has_final).tolist():
-        final = episodes[number]["final_obs"]
-        if table is not None and type(final) is np.ndarray and (final.dtype, final.shape) == layout:
-            table[number] = final
-        else:
-            _of_episode(number, put, number, final)
+    numbers = np.flatnonzero(has_final).tolist()
+    given = [episodes[number]["final_obs"] for number in numbers]
+    if ("obs",) in finals and set(map(type, given)) == {np.ndarray}:
+        table = finals["obs",]
+        with contextlib.suppress(ValueError):  # the loop below names the episode at fault
+            table[has_final] = conform("", given, table.dtype, (len(given), *table.shape[1:]))
+            return finals
+    for number, final_obs in zip(numbers, given):
+        _of_episode(number, put, number, final_obs)
     return finals
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
@@ -9,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.arrays import INT, Array, Index, offsets_of
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.state import State
 from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
-from episodic.storage.frames.codecs import Codec, Decode, Raw, codec_from
+from episodic.storage.frames.codecs import Codec, Decode, Raw, Zstd, codec_from
 from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.joining import equal_runs
 from episodic.storage.frames.store import FrameStore, distinct_keys
 
 _WORTH_THREADS = 1 << 18  # decoded bytes of a read
+_LARGEST_JOIN = 4096  # frames
 _LARGEST_TASK = 1 << 24  # decoded bytes, which bounds the blobs that are in memory at once
 
 
@@ -67,17 +69,37 @@ class BlobStore(FrameStore):
             _decode_each(self.codec.decoder(base_frame) if base else alone, frames[run], out)
 
     def read(self, keys: Index) -> Array:
-        """Small frames that are not compressed are joined in one call, repeats and all."""
-        if type(self.codec) is not Raw or self.frame_bytes >= Raw.threads_pay_from:
-            return super().read(keys)
+        """A shortcut for a batch of small frames whose codec gives bytes: they are joined in one
+        call, repeats and all. Whatever goes wrong in it is left for `read_into` to explain."""
+        codec = self.codec
+        is_small = self.frame_bytes < codec.threads_pay_from and len(keys) <= _LARGEST_JOIN
+        if is_small and type(codec) in (Raw, Zstd):
+            with contextlib.suppress(Exception):
+                frames = self._decompressed(codec, keys) if isinstance(codec, Zstd) else self._raw(keys)
+                if set(map(len, frames)) == {self.frame_bytes}:
+                    return np.ndarray((len(keys), *self.shape), self.dtype, bytearray().join(frames))
+        return super().read(keys)
+
+    def _raw(self, keys: Index) -> list[Blob]:
         if np.count_nonzero(keys) == len(keys):
-            blobs = self.blobs.read(keys)
-        else:
-            stored, zeros = iter(self.blobs.read(keys[keys != 0])), bytes(self.frame_bytes)
-            blobs = [next(stored) if key else zeros for key in keys.tolist()]
-        if set(map(len, blobs)) != {self.frame_bytes}:
-            return super().read(keys)
-        return np.ndarray((len(keys), *self.shape), self.dtype, bytearray().join(blobs))
+            return self.blobs.read(keys)
+        stored, zeros = iter(self.blobs.read(keys[keys != 0])), bytes(self.frame_bytes)
+        return [next(stored) if key else zeros for key in keys.tolist()]
+
+    def _decompressed(self, codec: Zstd, keys: Index) -> list[Blob]:
+        named = keys[keys != 0]
+        needed = np.array(sorted({*named.tolist(), *self.blobs.bases(named).tolist()} - {0}), INT)
+        blobs = self.blobs.read(needed)
+        if codec.declared_sizes(blobs) != {self.frame_bytes}:
+            return []
+        frames = {0: bytes(self.frame_bytes)}
+        alone = decompress = codec.decompressor(None)
+        loaded_base = 0
+        for key, base, blob in zip(needed.tolist(), self.blobs.bases(needed).tolist(), blobs):
+            if base and base != loaded_base:  # a base has a lower key than its frames
+                decompress, loaded_base = codec.decompressor(frames[base]), base
+            frames[key] = decompress(blob) if base else alone(blob)
+        return list(map(frames.__getitem__, keys.tolist()))
 
     def stored_bytes(self, keys: Index) -> int:
         return int(self.blobs.sizes(self.with_bases(keys)).sum())

@@ -89,15 +89,22 @@ class Zstd(Codec):
         self.decoder(None)(blob, out)
 
     def decoder(self, base: Array | None) -> Decode:
-        zstandard = _zstandard()
-        dictionary = None if base is None else _dictionary(base.tobytes())
-        decompress = zstandard.ZstdDecompressor(dictionary).decompress
+        decompress = self.decompressor(None if base is None else base.tobytes())
 
         def decode_into(blob: Blob, out: Array) -> None:
-            _require_size(zstandard.frame_content_size(blob), out)
+            _require_size(_zstandard().frame_content_size(blob), out)
             out.data.cast("B")[:] = decompress(blob)
 
         return decode_into
+
+    def decompressor(self, base: bytes | None) -> Callable[[Blob], bytes]:
+        """It trusts the size that a blob declares, so compare `declared_sizes` first."""
+        decompressor = _zstandard().ZstdDecompressor(None if base is None else _dictionary(base))
+        decompress: Callable[[Blob], bytes] = decompressor.decompress
+        return decompress
+
+    def declared_sizes(self, blobs: list[Blob]) -> set[int]:
+        return set(map(_zstandard().frame_content_size, blobs))
 
     def encoder(self, shape: tuple[int, ...], dtype: np.dtype[Any], base: bytes | None) -> Encode:
         dictionary = None if base is None else _dictionary(base)

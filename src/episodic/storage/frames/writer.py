@@ -114,25 +114,28 @@ class FrameWriter:
         """The keys [K, *key_shape] of values [K, *shape]. Each lane's are in order of time."""
         if self.stack_axis:
             values = np.moveaxis(values, 1 + self.stack_axis, 1)
-        keys: list[int] = []
-        for lane, frames in zip(lanes.tolist(), self._split(np.ascontiguousarray(values))):
-            if self.key_shape:
-                keys += self._add_stack(frames, lane)
-            else:
-                keys.append(self.add_frame(frames[0], lane))
-        self._count_values(len(lanes))
-        return np.array(keys, INT).reshape(-1, *self.key_shape)
+        split = self._split(np.ascontiguousarray(values))
+        keys: list[Any]
+        if self.key_shape:
+            keys = list(map(self._add_stack, split, lanes.tolist()))
+        else:
+            keys = list(map(self.add_frame, itertools.chain.from_iterable(split), lanes.tolist()))
+        self._count_values(len(keys))
+        return np.array(keys, INT) if keys else np.zeros((0, *self.key_shape), INT)
 
     def _add_stack(self, frames: tuple[bytes, ...], lane: int) -> list[int]:
         held, held_keys = self._last_stacks.get(lane) or ((), [])
-        # Usually all but the newest frame have moved up by one place.
-        keys = held_keys[1:] if frames[:-1] == held[1:] else []
-        for frame in frames[len(keys) :]:
-            seen = held + frames[: len(keys)]
-            if frame in seen:
-                keys.append((held_keys + keys)[seen.index(frame)])
-            else:
-                keys.append(self.add_frame(frame, lane))
+        if frames[:-1] == held[1:] and frames[-1] not in held:  # the usual step: one new frame
+            keys = held_keys[1:]
+            keys.append(self.add_frame(frames[-1], lane))
+        else:
+            keys = []
+            for frame in frames:
+                seen = held + frames[: len(keys)]
+                if frame in seen:
+                    keys.append((held_keys + keys)[seen.index(frame)])
+                else:
+                    keys.append(self.add_frame(frame, lane))
         self._last_stacks[lane] = frames, keys
         return keys
 
