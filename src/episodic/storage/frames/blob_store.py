@@ -75,9 +75,13 @@ class BlobStore(FrameStore):
         is_small = self.frame_bytes < codec.threads_pay_from and len(keys) <= _LARGEST_JOIN
         if is_small and type(codec) in (Raw, Zstd):
             with contextlib.suppress(Exception):
-                frames = self._decompressed(codec, keys) if isinstance(codec, Zstd) else self._raw(keys)
+                frames = (
+                    self._decompressed(codec, keys) if isinstance(codec, Zstd) else self._raw(keys)
+                )
                 if set(map(len, frames)) == {self.frame_bytes}:
-                    return np.ndarray((len(keys), *self.shape), self.dtype, bytearray().join(frames))
+                    return np.ndarray(
+                        (len(keys), *self.shape), self.dtype, bytearray().join(frames)
+                    )
         return super().read(keys)
 
     def _raw(self, keys: Index) -> list[Blob]:
