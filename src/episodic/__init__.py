@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from episodic.formats.errors import FormatError
 from episodic.formats.scores import normalized_score
 from episodic.primitives.ragged import Ragged
+from episodic.sampling.advantages import gae
+from episodic.sampling.minibatches import minibatches
 from episodic.sampling.mix import Mix
 from episodic.sampling.prioritized import Prioritized
 from episodic.sampling.sampler import Sampler
@@ -43,8 +45,10 @@ __all__ = [
     "WholeEpisodes",
     "Windows",
     "bandits",
+    "gae",
     "load",
     "metrics",
+    "minibatches",
     "normalized_score",
     "save",
 ]

@@ -87,7 +87,7 @@ def good_step(**changes):
         ({"reward": 1.0}, "reward has shape"),
         ({"reward": np.ones((2, 1))}, "reward has shape"),
         ({"reward": np.array([1, np.nan], np.float32)}, "reward holds nan"),
-        ({"reward": [1, 1e300]}, "reward holds inf"),
+        ({"reward": [1, 1e300]}, "reward holds 1e.300"),
         ({"obs": {"image": np.ones(3, np.uint8)}}, "obs/image has shape"),
         ({"obs": {"image": np.full((2, 3), 256)}}, "obs/image holds 256"),
         ({"obs": {"pair": (np.zeros(2), np.zeros(2))}}, "obs/pair/1 is float64"),
@@ -264,3 +264,99 @@ def test_one_thread_adds_while_others_sample():
     finally:
         sys.setswitchinterval(interval)
     assert not faults
+
+
+def test_a_partly_evicted_episode_keeps_its_timesteps():
+    data = feed(ep.Buffer(4), range(9)).episodes(partial=True)
+    again = ep.Buffer(9)
+    again.extend(data)
+    for source in (data, again, pickle.loads(pickle.dumps(again))):
+        batch = everything(source, ep.Transitions(stack=4, fields=["obs", "timestep"]))
+        assert (batch["obs"].tolist(), batch["timestep"].tolist()) == ([[4, 5, 6, 7]], [7])
+
+
+@pytest.mark.parametrize("frames", [None, {"obs": ep.Frames()}])
+def test_current_obs_is_true_after_clear(frames):
+    buffer = ep.Buffer(20, 2, "next_step", frames=frames)
+    buffer.start([1, 11])
+    for t in range(2, 5):
+        buffer.add([0, 0], [t, 10 + t], [0, 0], [False, t == 4], NO)
+    buffer.clear()
+    for each in (buffer, pickle.loads(pickle.dumps(buffer))):
+        assert each.current_obs().tolist() == [4, 14]
+        assert each.current_obs(stack=3).tolist() == [[2, 3, 4], [12, 13, 14]]
+        each.add([0, 0], [5, 21], [0, 0], NO, NO)
+        assert pickle.loads(pickle.dumps(each)).current_obs(3).tolist() == [[3, 4, 5], [21, 21, 21]]
+
+
+def test_a_stack_deeper_than_the_buffer_is_refused():
+    with pytest.raises(ValueError, match="capacity must be at least 3"):
+        feed(ep.Buffer(2), range(9)).current_obs(stack=4)
+
+
+def test_extend_keeps_all_that_fits_or_refuses():
+    buffer = ep.Buffer(96, 8, "disabled")
+    with pytest.raises(ValueError, match="raise the capacity to 112"):
+        buffer.extend(model_of([7] * 12).as_episodes())
+    assert len(buffer) == 0
+    buffer = ep.Buffer(8, 2, "disabled")
+    buffer.extend(model_of([2, 2, 4]).as_episodes())
+    assert buffer.lengths.tolist() == [2, 2, 4]
+
+
+@pytest.mark.parametrize("num_envs", [None, 2])
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"next_obs": 1e300}, "obs holds 1e.300"),
+        ({"half": 1e5}, "half holds 100000"),
+        ({"discount": np.nan}, "discount holds nan"),
+        ({"discount": -0.5}, "must not be negative"),
+    ],
+)
+def test_a_value_that_would_change_or_mislead_is_refused(num_envs, changes, cause):
+    def shaped(step):
+        return {name: np.full(2, value) if num_envs else value for name, value in step.items()}
+
+    step = {"action": 0, "next_obs": 0.0, "reward": 0.0, "terminated": False, "truncated": False}
+    step |= {"discount": 1.0, "half": np.float16(0)}
+    buffer = ep.Buffer(8, num_envs, "disabled", {"obs": np.float32(0)})
+    buffer.start(shaped(step)["next_obs"])
+    ids = buffer.add_rollout(**{name: [value] for name, value in shaped(step).items()})
+    bad = shaped(step | changes)
+    for call in (
+        lambda: buffer.add(**bad),
+        lambda: buffer.add_rollout(**{name: [value] for name, value in bad.items()}),
+        *([lambda: buffer.write(ids[0], **shaped(changes))] if "next_obs" not in changes else []),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            call()
+    assert len(buffer) == (num_envs or 1)
+
+
+def test_a_masked_array_is_refused():
+    buffer = feed(ep.Buffer(9), np.zeros((2, 3)))
+    with pytest.raises(ValueError, match="obs is a masked array"):
+        buffer.add(0, np.ma.masked_all(3), 0, False, False)
+
+
+@pytest.mark.parametrize("reward", [np.ones(3), {"speed": 1.0}])
+def test_an_undeclared_reward_of_several_numbers_names_spec(reward):
+    buffer = ep.Buffer(9)
+    buffer.start(0)
+    with pytest.raises(ValueError, match="spec="):
+        buffer.add(0, 0, reward, False, False)
+
+
+@pytest.mark.parametrize("added", [2**31 + 5, 2**32 + 5])
+def test_ids_that_have_outgrown_int32_are_refused(added):
+    state = feed(ep.Buffer(9), range(4)).__getstate__()
+    state["envs"]["steps_added"] += added
+    buffer = ep.Buffer(1)
+    buffer.__setstate__(state)
+    sampler = ep.Sampler(buffer, ep.Transitions(), ep.Prioritized())
+    ids = sampler.sample(2)["id"]
+    assert sampler.update(ids, [1, 2]) == 2
+    for call in (lambda ids: sampler.update(ids, [1, 2]), sampler.get, buffer.locate):
+        with pytest.raises(ValueError, match="outgrown int32"):
+            call(ids.astype(np.int32))

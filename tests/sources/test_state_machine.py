@@ -1,10 +1,14 @@
 """Hypothesis drives a tiny `Buffer` and the list model side by side."""
 
+import copy
 import itertools
 import pickle
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from agreement import seen_in_buffer, seen_in_model
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -12,6 +16,7 @@ from model import Model
 from support import assert_batch, model_of, views
 
 import episodic as ep
+from episodic.storage.invariants import broken_invariants
 
 ENDINGS = st.sampled_from([None] * 5 + ["terminated", "truncated", "both"])
 
@@ -24,13 +29,19 @@ class BufferMachine(RuleBasedStateMachine):
         discounts=st.booleans(),
         watched=st.lists(st.tuples(views(), st.booleans()), min_size=2, max_size=2),
         started=st.booleans(),
+        storage=st.sampled_from(["memory", "memory", "frames", "folder"]),
     )
-    def create(self, num_envs, share, mode, discounts, watched, started):
+    def create(self, num_envs, share, mode, discounts, watched, started, storage):
         self.lanes, self.batched, self.mode = list(range(num_envs or 1)), bool(num_envs), mode
-        self.buffer = ep.Buffer(share * len(self.lanes), num_envs, mode)
+        self.scratch = tempfile.TemporaryDirectory()
+        self.folder = self.scratch.name if storage == "folder" else None
+        frames = {"obs": ep.Frames("zstd")} if storage == "frames" else None
+        capacity = share * len(self.lanes)
+        self.buffer = ep.Buffer(capacity, num_envs, mode, frames=frames, folder=self.folder)
         self.model = Model(len(self.lanes), share, discounts)
         self.numbers, self.resetting = itertools.count(), set()
-        self.priorities, self.top, self.handed_out = {}, 1.0, set()
+        self.priorities, self.given, self.handed_out = {}, [], set()
+        self.not_rolled_out = [[] for _ in self.lanes]
         by = ep.Prioritized(alpha=1, beta=1, epsilon=0)
         self.prioritized = ep.Sampler(self.buffer, watched[0][0], by, watched[0][1], seed=0)
         by = ep.Prioritized(fresh_first=True)
@@ -38,6 +49,10 @@ class BufferMachine(RuleBasedStateMachine):
         self.lasting = ep.Sampler(self.buffer, watched[0][0], None, watched[0][1], seed=0)
         if started:
             self.start_lanes(self.lanes, None)
+
+    def teardown(self):
+        if hasattr(self, "scratch"):
+            self.scratch.cleanup()
 
     def shaped(self, values, lanes, envs):
         """Rows for `lanes`, laid out as `envs` says."""
@@ -59,8 +74,15 @@ class BufferMachine(RuleBasedStateMachine):
 
     def issued(self, step_id):
         assert step_id not in self.priorities and step_id >= 0
-        self.priorities[step_id] = self.top
+        self.priorities[step_id] = None
+        self.not_rolled_out[step_id % len(self.lanes)].append(step_id)
         return step_id
+
+    def give_first_priorities(self):
+        """A sampler that is used gives new steps the largest priority of the buffer's last turn."""
+        since = len(self.priorities) - self.buffer.capacity
+        top = max([1.0, *(priority for when, priority in self.given if when > since)])
+        self.priorities = {i: top if p is None else p for i, p in self.priorities.items()}
 
     def start_lanes(self, lanes, envs):
         numbers = [next(self.numbers) for _ in lanes]
@@ -81,11 +103,34 @@ class BufferMachine(RuleBasedStateMachine):
     def add(self, data, count, refused_first):
         for _ in range(count):
             if self.ready():
-                self.add_once(data, refused_first)
+                self.add_once(data, *self.choose(data, self.ready()), refused_first)
 
-    def add_once(self, data, refused_first):
+    @precondition(ready)
+    @rule(data=st.data(), length=st.sampled_from([1, 2, 3, 6, 13]), as_list=st.booleans())
+    def a_block_equals_its_adds(self, data, length, as_list):
         lanes, envs = self.choose(data, self.ready())
-        known = self.mode != "same_step" or data.draw(st.booleans())
+        known = None if as_list else data.draw(st.booleans())
+        buffer, self.buffer = self.buffer, copy.copy(self.buffer)
+        steps, ids = [], []
+        while len(steps) < length and set(lanes) <= set(self.ready()):
+            steps.append(self.add_once(data, lanes, envs, False, known))
+            ids.append(self.buffer.last_ids)
+        info = [step.pop("info") for step in steps]
+        if not as_list:
+            finals = np.array([each.get("final_obs") for each in info]) if known else None
+            info = {"final_obs": finals} if self.mode == "same_step" else None
+        block = {name: np.array([step[name] for step in steps]) for name in steps[0]}
+        with pytest.raises(ValueError, match="reward"):
+            buffer.add_rollout(**block | {"reward": block["reward"] * np.nan}, info=info, envs=envs)
+        assert buffer.add_rollout(**block, info=info, envs=envs).tolist() == np.array(ids).tolist()
+        assert buffer.last_ids.tolist() == ids[-1].tolist()
+        assert np.array_equal(
+            *(each.locate(list(self.priorities)) for each in (buffer, self.buffer))
+        )
+        self.buffer = buffer
+
+    def add_once(self, data, lanes, envs, refused_first, known=None):
+        known = self.mode != "same_step" or (data.draw(st.booleans()) if known is None else known)
         rows = [self.row_for(lane, data) for lane in lanes]
         step = {
             name: self.shaped([row[name] for row in rows], lanes, envs)
@@ -119,6 +164,7 @@ class BufferMachine(RuleBasedStateMachine):
             opened += [(lane, row["opens"])] if row["opens"] is not None else []
         for lane, number in opened:
             self.model.start(lane, number)
+        return step
 
     def row_for(self, lane, data):
         episode = self.model.open_episode(lane)
@@ -146,7 +192,14 @@ class BufferMachine(RuleBasedStateMachine):
         given = model_of(lengths, endings, self.model.discounts)
         for episode in given.episodes:
             episode.number = next(self.numbers)
-        ids = iter(self.buffer.extend(given.as_episodes()).tolist())
+        fits = sum(lengths) <= self.buffer.capacity - len(self.buffer)
+        try:
+            ids = self.buffer.extend(given.as_episodes())
+        except ValueError as error:
+            assert fits and len(self.lanes) > 1 and "would not all be kept" in str(error)
+            return
+        assert not fits or (self.buffer.locate(ids)[0] >= 0).all()
+        ids = iter(ids.tolist())
         for episode in given.episodes:
             for t, step in enumerate(episode.steps, 1):
                 step_id = next(ids)
@@ -164,14 +217,44 @@ class BufferMachine(RuleBasedStateMachine):
     def clear(self):
         self.buffer.clear()
         self.model.clear()
+        self.not_rolled_out = [[] for _ in self.lanes]
 
-    @rule()
-    def copy(self):
+    @precondition(lambda self: self.priorities)
+    @rule(length=st.integers(1, 7))
+    def a_rollout_hands_out_each_step_once(self, length):
+        stored = self.model.stored_steps()
+        if not all(step_id in stored for ids in self.not_rolled_out for step_id in ids):
+            with pytest.raises(ValueError, match="capacity must be at least"):
+                self.buffer.rollout(length)
+            return
+        rollout = self.buffer.rollout(length)
+        for lane, waiting in enumerate(self.not_rolled_out):
+            taken, waiting[:] = waiting[:length], waiting[length:]
+            rows = [self.rollout_row(*stored[i], i == taken[-1]) for i in taken]
+            for name, values in rollout.items():
+                padding = [-1 if name == "step_id" else 0] * (length - len(rows))
+                assert values[:, lane].tolist() == [row[name] for row in rows] + padding, name
+
+    @staticmethod
+    def rollout_row(episode, t, is_last):
+        row = episode.row(t)
+        mask = not (row["truncated"] and not episode.known)
+        bootstrap = mask and not row["terminated"] and (row["truncated"] or is_last)
+        return row | {"is_first": t == 0, "mask": mask, "bootstrap": bootstrap}
+
+    @rule(through_file=st.booleans())
+    def copy(self, through_file):
         samplers = (self.prioritized, self.fresh, self.lasting)
-        copies = pickle.loads(pickle.dumps(samplers))
+        if through_file:
+            ep.save(Path(self.scratch.name, "run.h5"), samplers)
+            copies = ep.load(Path(self.scratch.name, "run.h5"), folder=self.folder)
+        else:
+            copies = pickle.loads(pickle.dumps(samplers))
+        assert copies[0].source.last_ids.tolist() == self.buffer.last_ids.tolist()
         if self.lasting.can_sample():
-            for original, copy in zip(samplers[::2], copies[::2]):
-                assert original.sample(9)["id"].tolist() == copy.sample(9)["id"].tolist()
+            self.give_first_priorities()
+            for original, restored in zip(samplers[::2], copies[::2]):
+                assert original.sample(9)["id"].tolist() == restored.sample(9)["id"].tolist()
         self.prioritized, self.fresh, self.lasting = copies
         self.buffer = self.lasting.source
 
@@ -181,11 +264,13 @@ class BufferMachine(RuleBasedStateMachine):
         ids = data.draw(st.lists(st.sampled_from([-1, *list(self.priorities)[-12:]]), max_size=6))
         values = [data.draw(st.sampled_from([0.0, 0.25, 1.0, 8.0])) for _ in ids]
         stored = self.model.stored_steps()
+        self.give_first_priorities()
         kept = [(value, step_id) for value, step_id in zip(values, ids) if step_id in stored]
         assert self.prioritized.update(ids, values) == len(kept)
         assert self.buffer.write(ids, reward=[step_id % 3 for step_id in ids]) == len(kept)
         for value, step_id in sorted(kept):
-            self.priorities[step_id], self.top = value, max(self.top, value)
+            self.priorities[step_id] = value
+            self.given.append((len(self.priorities), value))
             episode, t = stored[step_id]
             episode.steps[t]["reward"] = step_id % 3
 
@@ -211,6 +296,7 @@ class BufferMachine(RuleBasedStateMachine):
 
     @rule()
     def priorities_follow_the_buffer(self):
+        self.give_first_priorities()
         if expected := self.expected(self.prioritized):
             batch = self.prioritized.sample(4000)
             masses = {step_id: self.priorities[step_id] for step_id in expected}
@@ -234,32 +320,11 @@ class BufferMachine(RuleBasedStateMachine):
 
     @invariant()
     def contents_agree(self):
-        kept = [episode for episode in self.model.episodes if episode.stored]
-        assert len(self.buffer) == sum(episode.stored for episode in kept)
-        assert self.buffer.lengths.tolist() == [episode.stored for episode in kept] or self.batched
-        whole = [episode for episode in kept if episode.finished and not episode.evicted]
-        for wanted, partial in ((whole, False), (kept, True)):
-            found = [
-                (each["obs"].tolist(), each["final_obs"], each["terminated"][-1])
-                for each in self.buffer.episodes(partial=partial)
-            ]
-            assert sorted(found) == sorted(
-                (
-                    [each.obs(t) for t in range(each.evicted, len(each.steps))],
-                    each.obs(len(each.steps)) if each.known else None,
-                    each.steps[-1]["terminated"],
-                )
-                for each in wanted
-            )
+        assert broken_invariants(self.buffer.store) == []
+        assert seen_in_buffer(self.buffer) == seen_in_model(self.model, self.resetting)
         stored = self.model.stored_steps()
         timesteps = [stored[i][1] if i in stored else -1 for i in self.priorities]
         assert self.buffer.locate(list(self.priorities))[1].tolist() == timesteps
-        running = [self.model.open_episode(lane) for lane in self.lanes]
-        if all(running):
-            frames = [
-                [e.obs(max(len(e.steps) - back, e.evicted)) for back in (1, 0)] for e in running
-            ]
-            assert np.atleast_2d(self.buffer.current_obs(stack=2)).tolist() == frames
 
 
 TestBufferMachine = BufferMachine.TestCase

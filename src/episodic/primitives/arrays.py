@@ -29,15 +29,15 @@ def offsets_of(lengths: Index) -> Index:
     return offsets
 
 
-def ranges(starts: Index, lengths: Index) -> Index:
-    """Every `arange(start, start + length)`, joined.
+def ranges(starts: Index, lengths: Index, step: int = 1) -> Index:
+    """Every `start + step * arange(length)`, joined.
 
     >>> ranges(np.array([10, 0]), np.array([2, 3]))
     array([10, 11,  0,  1,  2])
     """
-    ends = lengths.cumsum()
-    flat: Index = (starts + lengths - ends).repeat(lengths)
-    flat += np.arange(len(flat))
+    before = lengths.cumsum(dtype=INT) - lengths
+    flat: Index = (starts - (before if step == 1 else before * step)).repeat(lengths)
+    flat += np.arange(0, len(flat) * step, step, dtype=INT)
     return flat
 
 

@@ -21,7 +21,7 @@ _FALSE = np.False_
 
 
 class Autoreset:
-    """The mode, and the environments whose next row is a reset.
+    """The mode and the number of environments, and the checks that depend on them.
 
     `lead` is the leading shape of every input: () for one environment with no batch axis.
     """
@@ -37,9 +37,7 @@ class Autoreset:
             raise ValueError(f"autoreset must be one of {MODES}, not {mode!r}")
         self.num_envs = None if num_envs is None else whole_number("num_envs", num_envs)
         self.lead = () if self.num_envs is None else (self.num_envs,)
-        self.resetting = np.zeros(self.num_envs or 1, bool)
-        self.pending = False  # whether any is
-        self._no_flags = bytes(len(self.resetting))
+        self._no_flags = bytes(self.num_envs or 1)
 
     def no_ends(self, terminated: Any, truncated: Any) -> bool:
         """True if both flags are well formed and all false; False if they need a closer look."""
@@ -69,33 +67,6 @@ class Autoreset:
         if listed and (min(listed) < 0 or max(listed) >= self.num_envs):
             raise ValueError(f"envs must lie from 0 to {self.num_envs - 1}, not {envs!r}")
         return lanes.copy(), False
-
-    def reset_rows(self, lanes: Index | slice, ended: Array) -> Array | None:
-        """Which rows of `ended`, [K] or [T, K], are resets; None if none is. Changes nothing."""
-        if not self.pending and (ended.ndim == 1 or self.mode != "next_step"):
-            return None
-        resets = self.resetting[lanes]
-        if ended.ndim == 2:
-            resets = resets[None] if len(ended) == 1 else np.concatenate([resets[None], ended])[:-1]
-        if has_true(resets & ended):
-            env = np.arange(len(self.resetting))[lanes][(resets & ended).nonzero()[-1][0]]
-            raise ValueError(
-                f"terminated or truncated is set on the row after environment {env} ended, which "
-                "under autoreset='next_step' is a reset; is the mode 'same_step' or 'disabled'?"
-            )
-        return resets.copy() if has_true(resets) else None
-
-    def advance(self, lanes: Index | slice, ended: Array) -> None:
-        """Take note of the latest row [K]."""
-        if self.mode == "next_step":
-            self.resetting[lanes] = ended
-            self.pending = has_true(self.resetting)
-
-    def restart(self, lanes: Index | slice) -> None:
-        """These environments have been reset, so no reset row is due."""
-        if self.pending:
-            self.resetting[lanes] = False
-            self.pending = has_true(self.resetting)
 
 
 def reset_rows(resetting: Array, ended: Array, envs: Index) -> Array:

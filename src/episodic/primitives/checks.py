@@ -11,7 +11,7 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, has_false, largest, smallest
 
-BOOL = np.dtype(bool)
+BOOL, FLOAT = np.dtype(bool), np.dtype(np.float32)
 _FITS_IN = {"b": "biufc", "i": "biufc", "u": "biufc", "f": "fc", "c": "c"}
 
 
@@ -30,16 +30,24 @@ def real_number(name: str, value: Any, least: float = 0.0, most: float = math.in
 
 
 def as_array(name: str, value: Any) -> Array:
-    """A NumPy, JAX or CPU PyTorch array, or a list, as a NumPy array. It may share memory."""
+    """A NumPy, JAX or PyTorch array, or a list, as a NumPy array. It may share memory."""
     if type(value) is not np.ndarray:
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            raise ValueError(f"{name} is a masked array, whose mask would be lost; use .filled()")
         try:
-            value = np.asarray(value.detach() if hasattr(value, "detach") else value)
+            value = np.asarray(_on_host(value) if hasattr(value, "detach") else value)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{name} cannot be read as an array: {error}") from error
     array: Array = value
     if array.dtype.hasobject:
         raise ValueError(f"{name} holds Python objects or None; give numbers of one shape")
     return array
+
+
+def _on_host(tensor: Any) -> Any:
+    """A PyTorch tensor that NumPy can read. NumPy lacks bfloat16, which float32 holds exactly."""
+    tensor = tensor.detach().cpu()
+    return tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor
 
 
 def as_integers(name: str, value: Any) -> Index:
@@ -61,7 +69,10 @@ def as_flags(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     if array.dtype == BOOL:
         return array
     if array.dtype.kind not in "iuf" or ((array != 0) & (array != 1)).any():
-        raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+        where = (
+            _first(array, (array != 0) & (array != 1)) if array.dtype.kind in "iuf" else array.dtype
+        )
+        raise ValueError(f"{name} must hold only booleans, or 0 and 1, but holds {where}")
     return array.astype(BOOL)
 
 
@@ -88,21 +99,56 @@ def conform(name: str, value: Any, dtype: np.dtype[Any], shape: tuple[int, ...])
             f"{name} is {array.dtype}, which would not survive in its {dtype} field; "
             "cast it, or give the field a wider dtype from the start"
         )
-    if dtype.kind in "biu" and array.size and not np.can_cast(array.dtype, dtype):
-        low, high = range_of(dtype)
-        for extreme in (smallest(array), largest(array)):
-            if not low <= extreme <= high:
-                raise ValueError(
-                    f"{name} holds {extreme}, outside the range of its {dtype} field; "
-                    "give the field a wider dtype from the start"
-                )
+    if not array.size or np.can_cast(array.dtype, dtype):
+        return array.astype(dtype)
+    if dtype.kind in "fc":
+        return _narrowed(name, array, dtype)
+    low, high = range_of(dtype)
+    if smallest(array) < low or largest(array) > high:
+        raise _out_of_range(name, array, (array < low) | (array > high), dtype)
     return array.astype(dtype)
+
+
+def is_finite_as_float32(array: Array) -> bool:
+    """True for nearly every float64 array that is, by one product. False needs a closer look."""
+    return array.dtype.char == "d" and float(np.vdot(array, array)) < 1e76
+
+
+def _narrowed(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
+    """In a narrower floating-point dtype, in which no finite value may become infinite."""
+    if dtype == FLOAT and is_finite_as_float32(array):
+        return array.astype(dtype)
+    with np.errstate(over="ignore"):
+        narrow = array.astype(dtype)
+    overflowed = np.isinf(narrow) & np.isfinite(array)
+    if overflowed.any():
+        raise _out_of_range(name, array, overflowed, dtype)
+    return narrow
+
+
+def _out_of_range(name: str, array: Array, outside: Array, dtype: np.dtype[Any]) -> ValueError:
+    return ValueError(
+        f"{name} holds {_first(array, outside)}, outside the range of its {dtype} field; "
+        "give the field a wider dtype from the start"
+    )
+
+
+def _first(array: Array, wrong: Array) -> str:
+    """The first wrong value and its place, for a message."""
+    place = np.unravel_index(wrong.argmax(), array.shape)
+    return f"{array[place]} at {list(map(int, place))}" if array.ndim else str(array[place])
 
 
 def finite(name: str, array: Array) -> Array:
     if has_false(np.isfinite(array)):
-        bad = array[~np.isfinite(array)].flat[0]
-        raise ValueError(f"{name} holds {bad}; it must be finite in {array.dtype}")
+        wrong = _first(array, ~np.isfinite(array))
+        raise ValueError(f"{name} holds {wrong}; it must be finite in {array.dtype}")
+    return array
+
+
+def not_negative(name: str, array: Array) -> Array:
+    if array.size and array.dtype.kind in "if" and smallest(finite(name, array)) < 0:
+        raise ValueError(f"{name} holds {_first(array, array < 0)}; it must not be negative")
     return array
 
 

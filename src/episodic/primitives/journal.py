@@ -28,24 +28,40 @@ class Journal:
     [5, 7]
     """
 
-    __slots__ = ("lock", "pending")
+    __slots__ = ("_committing", "lock", "pending")
 
     def __init__(self) -> None:
         self.lock = fork_safe_lock()
         self.pending: Sequence[Write] = ()
+        self._committing = False
 
     def commit(self, writes: Sequence[Write]) -> None:
         try:
-            self.pending = writes
-            self.finish()
+            self._committing, self.pending = True, writes
+            _make(writes)
+            self._committing, self.pending = False, ()
         except BaseException:
-            self.finish()  # now, since the caller may go on to reuse the arrays that it gave us
+            try:  # to finish now, since the caller may go on to reuse the arrays that it gave us
+                _make(self.pending)
+                self.pending = ()
+            finally:
+                self._committing = False
             raise
 
     def finish(self) -> None:
-        for target, key, value in self.pending:
-            target[key] = value
-        self.pending = ()
+        if not self.pending:
+            return
+        if self._committing:
+            # We are in a signal handler. The commit below us will repeat some of the writes, so
+            # they stay pending until it is done.
+            _make(self.pending)
+        else:
+            self.commit(self.pending)
+
+
+def _make(writes: Sequence[Write]) -> None:
+    for target, key, value in writes:
+        target[key] = value
 
 
 class _Caller:

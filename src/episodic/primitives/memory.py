@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from collections.abc import Iterator
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -14,14 +13,39 @@ class TooLargeError(ValueError, MemoryError):
 
 
 def memory_size() -> float:
-    """The bytes of the machine, or of the container if that is less."""
+    """The bytes that this process may use: the machine's, or less under a limit of any kind."""
     if not hasattr(os, "sysconf"):
         return math.inf  # Windows commits memory as it allocates, so it refuses by itself
-    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for limit in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError), open(limit) as file:
-            size = min(size, int(file.read()))
-    return size
+    import resource
+
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *control_group_limits()]
+    sizes += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min(size for size in sizes if size != resource.RLIM_INFINITY)
+
+
+def control_group_limits(
+    membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup"
+) -> Iterator[int]:
+    """The memory limits of this process's control group on Linux, and of each group above it."""
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:  # version 2
+            top, name = root, "memory.max"
+        elif "memory" in controllers.split(","):
+            top, name = f"{root}/memory", "memory.limit_in_bytes"
+        else:
+            continue
+        parts = group.rstrip("/").split("/")
+        for depth in range(1, len(parts) + 1):
+            limit = _read("/".join([top, *parts[1:depth], name])).strip()
+            if limit.isdigit():
+                yield int(limit)
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, errors="surrogateescape") as file:
+        return file.read()
+    return ""
 
 
 def describe_bytes(count: float) -> str:

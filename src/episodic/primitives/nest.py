@@ -23,7 +23,7 @@ def flatten(nest: Nest, prefix: Path = ()) -> dict[Path, Any]:
         children = enumerate(nest)
     elif isinstance(nest, Mapping):
         children = nest.items()
-        for key in nest:
+        for key in nest.keys():  # noqa: SIM118  (iterating a TensorDict gives its rows)
             if not isinstance(key, str):
                 raise ValueError(f"{name_of(prefix) or 'a nest'} has the key {key!r}; use strings")
     else:

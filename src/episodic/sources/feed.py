@@ -1,58 +1,73 @@
-"""Checking what an environment returned, and then committing it to a ring."""
+"""Checking what environments returned for one step, and appending it to a ring."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, has_false, singly
-from episodic.primitives.autoreset import Autoreset
+from episodic.primitives.arrays import INT, Array, Index, has_false, has_true
+from episodic.primitives.autoreset import Autoreset, reset_rows
 from episodic.primitives.checks import as_array, as_flags
+from episodic.primitives.journal import Write, setting
 from episodic.primitives.nest import Nest, Path
 from episodic.sources import final_obs, schema
-from episodic.sources.schema import Spec
-from episodic.sources.writers import StepWriter, StepWriters
-from episodic.storage import marks
+from episodic.sources.fields import Fields
+from episodic.storage.blocks import OneStep
 from episodic.storage.ring import Ring
 
 _ALL = slice(None)
+_NO_LANES, _NO_FLAGS = np.zeros(0, INT), np.zeros(0, bool)
+
+
+class LatestAdd(NamedTuple):
+    """Enough to work out the step ids of an add, which few callers ask for."""
+
+    steady_steps: int  # once the ring has counted more, the latest add was a steady one
+    lanes: Any = _ALL  # the lane of each row
+    stepping: Array | None = None  # the mask of the lanes that took a step; None for all
+    ids: Index | None = None  # if they are known already
 
 
 class Feed:
-    """Every method first checks and writes to rows that hold no step, and only then commits."""
+    """Every method checks, writes to rows that hold no step, and then commits once."""
 
-    def __init__(self, ring: Ring, autoreset: Autoreset, specs: dict[Path, Spec]) -> None:
-        self.ring, self.autoreset, self.specs = ring, autoreset, specs
-        self.settled = False  # whether a step has fixed the fields
-        self.steady: StepWriter | None = None  # set while every environment is in mid-episode
-        # The latest add: None if every environment stepped, else its ids, or its lanes and mask.
-        self.last: Array | tuple[Index, Array] | None = np.full(ring.num_lanes, -1)
-        self._lanes = np.arange(ring.num_lanes)
-        self._writers: dict[tuple[int, ...], StepWriters] = {}
-        self._none_idle = False
-
-    def start(self, obs: Nest, envs: Any) -> None:
-        ring, lead = self.ring, self.autoreset.lead
-        lanes: Any = self._lanes if lead else 0
-        if envs is not None:
-            lanes, masked = self.autoreset.chosen(envs)
-            obs, lead = self._masked({"obs": obs}, lanes)["obs"] if masked else obs, (len(lanes),)
-        if ring.columns:
-            self._writers_for(lead).obs(ring.spare_rows[lanes], obs)
-        else:
-            specs = schema.completed_specs(self.specs, {"obs": obs}, lead)
-            ring.require_room(specs)
-            columns = ring.with_columns(nest.under(specs, "obs"))
-            StepWriters.of(columns, lead).obs(ring.spare_rows[lanes], obs)
-            self.adopt(specs, columns, settled=False)
-        for some in singly(lanes):
-            ring.restart(some)
-        self.autoreset.restart(lanes)
-        self.note_state()
+    def __init__(self, ring: Ring, autoreset: Autoreset, fields: Fields) -> None:
+        self.ring, self.autoreset, self.fields = ring, autoreset, fields
+        self.lanes = np.arange(ring.num_lanes, dtype=INT)
+        self.resetting: Array | None = None  # the mask of lanes whose next row is a reset, if any
+        self.latest_add = LatestAdd(0, ids=np.full(ring.num_lanes, -1, INT))
+        self._steady_step: Callable[..., bool] | None = None
+        self._journal, self._is_single = ring.journal, not autoreset.lead
 
     def add(
+        self,
+        action: Nest,
+        next_obs: Nest,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+        envs: Any,
+        extras: dict[str, Nest],
+    ) -> None:
+        if self._journal.pending:
+            self._journal.finish()
+        if (
+            envs is None
+            and self._steady_step is not None
+            and (
+                (terminated is False and truncated is False and self._is_single)
+                or self.autoreset.no_ends(terminated, truncated)
+            )
+            and self._steady_step(action, next_obs, reward, extras)
+        ):
+            return
+        self._add_any((action, next_obs, reward), extras, terminated, truncated, info, envs)
+
+    def _add_any(
         self,
         step: tuple[Nest, Nest, Any],
         extras: dict[str, Nest],
@@ -61,152 +76,157 @@ class Feed:
         info: Any,
         envs: Any,
     ) -> None:
-        """Any add. `step` is the action, the next observation and the reward."""
-        ring, lanes, masked = self.ring, self._lanes, False
+        """`step` is the action, the next observation and the reward."""
+        ring, lanes, is_masked, mode = self.ring, self.lanes, False, self.autoreset.mode
         where: Any = _ALL  # the same as `lanes`, but a slice is faster
         given = lead = self.autoreset.lead
         if envs is not None:
-            lanes, masked = self.autoreset.chosen(envs)
+            lanes, is_masked = self.autoreset.chosen(envs)
             where, lead = lanes, (len(lanes),)
-            given = given if masked else lead
+            given = given if is_masked else lead
         terminated = as_flags("terminated", terminated, given).ravel()
         ended = terminated | as_flags("truncated", truncated, given).ravel()
-        if masked:
-            step = tuple(self._masked(dict(zip(schema.OWN, step)), lanes).values())
-            extras, terminated, ended = self._masked(extras, lanes), terminated[lanes], ended[lanes]
+        if is_masked:
+            picked = self.masked(dict(zip(schema.OWN, step)), lanes)
+            step = (picked["action"], picked["obs"], picked["reward"])
+            extras, terminated, ended = self.masked(extras, lanes), terminated[lanes], ended[lanes]
 
-        resets = self.autoreset.reset_rows(where, ended)
-        if not self._none_idle:
-            self.require_open(where)
-        ends = ended.nonzero()[0]
+        is_step = None  # for each row, if some are resets
+        if self.resetting is not None:
+            is_step = ~reset_rows(self.resetting[where], ended, lanes)
+        self.require_open(where)
+        fields = self.fields if self.fields.is_complete else self.fields_for(step, extras, lead)
+        self.before_writing()
+        ends, terminated_ends, known, finals = ended.nonzero()[0], _NO_FLAGS, True, None
         if len(ends):
-            endings = self._endings(info, lanes[ends] if masked else ends, given, terminated[ends])
-        rows, obs_rows, stepping = ring.rows[where], ring.spare_rows[where], None
-        if resets is not None:  # a reset is no step: its observation becomes the current one
-            stepping = ~resets
-            obs_rows = rows + stepping.astype(INT)
-        self._write(rows, obs_rows, step, extras, lead)
+            terminated_ends, in_info = terminated[ends], lanes[ends] if is_masked else ends
+            if mode == "same_step":
+                finals = self._final_obs(fields, info, in_info, given, lanes[ends])
+                known = finals is not None
+                terminated_ends = final_obs.with_time_limits(info, in_info, terminated_ends)
+            elif mode == "next_step" and info is not None:
+                final_obs.require_absent(info, in_info)
+        rows, obs_rows = ring.rows_for_step(where if lead or is_step is not None else 0, is_step)
+        fields.writers(lead).step(rows, obs_rows, *step, extras)
 
         # Nothing below can be refused.
+        stepping, ending = is_step, ends if envs is None else lanes[ends]
         if envs is not None:
-            chosen = np.zeros(ring.num_lanes, bool)
-            chosen[lanes] = True if stepping is None else stepping
-            stepping = chosen
-        ring.advance(stepping)
-        self.last = None if stepping is None else (self._lanes if masked else lanes, stepping)
-        if resets is not None:
-            for some in singly(lanes[resets]):
-                ring.open(some)
-        if len(ends):
-            self._end_episodes(lanes[ends], *endings)
-        self.autoreset.advance(where, ended)
-        self.note_state(idleness=self.autoreset.mode == "disabled")
+            stepping = np.zeros(ring.num_lanes, bool)
+            stepping[lanes] = True if is_step is None else is_step
+        beginning = ending if mode == "same_step" else _NO_LANES
+        latest = LatestAdd(ring.steady_steps, _ALL if is_masked else where, stepping)
+        also = [setting(self, "latest_add", latest)]
+        if mode == "next_step" and (len(ends) or is_step is not None):
+            beginning = beginning if is_step is None else lanes[~is_step]
+            also.append(self.noting_resets(where, ended))
+        self.adopt(fields)
+        ring.append(OneStep(stepping, ending, terminated_ends, known, finals, beginning), also)
+
+    def _final_obs(
+        self, fields: Fields, info: Any, rows: Index, lead: tuple[int, ...], lanes: Index
+    ) -> dict[Path, Array] | None:
+        leaves = final_obs.final_observations(info, rows, lead)
+        if leaves is None:
+            return None
+        return fields.encoded(fields.conformed(leaves, ["obs"], (len(rows),), "final_obs"), lanes)
+
+    def start(self, obs: Nest, envs: Any) -> None:
+        fields, lead = self.fields, self.autoreset.lead
+        lanes: Any = self.lanes if lead else 0
+        if envs is not None:
+            lanes, is_masked = self.autoreset.chosen(envs)
+            obs, lead = self.masked({"obs": obs}, lanes)["obs"] if is_masked else obs, (len(lanes),)
+        if not fields.columns:
+            fields = fields.allocated(
+                schema.completed_specs(fields.specs, {"obs": obs}, lead), False
+            )
+        self.before_writing()
+        fields.writers(lead).obs(self.ring.rows_for_step(lanes)[1], obs)
+        self.adopt(fields)
+        self.ring.restart(
+            lanes, () if self.resetting is None else [self.noting_resets(lanes, False)]
+        )
+
+    # What all ways of feeding share
 
     def require_open(self, lanes: Index | slice) -> None:
-        ready = self.ring.running[lanes] | self.autoreset.resetting[lanes]
-        if has_false(ready):
-            env = self._lanes[lanes][ready.argmin()]
+        is_ready = self.is_ready()[lanes]
+        if has_false(is_ready):
+            env = self.lanes[lanes][is_ready.argmin()]
             who = f"environment {env}" if self.autoreset.lead else "the buffer"
             raise ValueError(
                 f"{who} has no open episode (autoreset={self.autoreset.mode!r}); "
                 "call start(obs) after every env.reset()"
             )
 
-    def _endings(
-        self, info: Any, rows: Index, lead: tuple[int, ...], terminated: Array
-    ) -> tuple[Array, dict[Path, Array] | None, bool]:
-        """For the rows that ended: their marks, final observations, and if those are known."""
-        if self.autoreset.mode != "same_step":
-            if self.autoreset.mode == "next_step":
-                final_obs.require_absent(info, rows)
-            return marks.end_marks(terminated, True), None, True
-        finals = final_obs.final_observations(info, rows, lead)
-        if finals is not None:
-            finals = schema.conformed_leaves(finals, self.ring.finals, (len(rows),), "final_obs")
-        known = finals is not None
-        return (
-            marks.end_marks(final_obs.with_time_limits(info, rows, terminated), known),
-            finals,
-            known,
+    def is_ready(self) -> Array:
+        """For each lane, whether it can take a row: a step, or the reset that is due."""
+        return self.ring.is_open if self.resetting is None else self.ring.is_open | self.resetting
+
+    def noting_resets(self, lanes: Any, are_due: Any) -> Write:
+        """The write that says whether the next row of each of these lanes is a reset."""
+        resetting = (
+            np.zeros(len(self.lanes), bool) if self.resetting is None else self.resetting.copy()
         )
+        resetting[lanes] = are_due
+        return setting(self, "resetting", resetting if has_true(resetting) else None)
 
-    def _end_episodes(
-        self, lanes: Index, ends: Array, finals: dict[Path, Array] | None, known: bool
-    ) -> None:
-        for number, some in enumerate(singly(lanes)):
-            picks = number if isinstance(some, int) else np.arange(len(lanes))
-            self.ring.close(some, ends[picks], known, finals, picks)
-            if self.autoreset.mode == "same_step":
-                self.ring.open(some)
-
-    def _write(
-        self,
-        rows: Index,
-        obs_rows: Index,
-        step: tuple[Nest, Nest, Any],
-        extras: dict[str, Nest],
-        lead: tuple[int, ...],
-    ) -> None:
-        if self.settled:
-            self._writers_for(lead).write(rows, obs_rows, *step, extras)
-            return
+    def fields_for(
+        self, step: tuple[Nest, ...], extras: dict[str, Nest], lead: tuple[int, ...]
+    ) -> Fields:
+        """The fields that there will be if this step is accepted."""
         if "obs" in extras:
             raise ValueError("obs is not an extra field: it comes from start and next_obs")
-        specs, columns = self.proposed(dict(zip(schema.OWN, step)) | extras, lead)
-        StepWriters.of(columns, lead).write(rows, obs_rows, *step, extras)
-        self.adopt(specs, columns)
+        return self.fields.fitting(dict(zip(schema.OWN, step)) | extras, lead)
 
-    def proposed(
-        self, fields: dict[str, Nest], lead: tuple[int, ...]
-    ) -> tuple[dict[Path, Spec], dict[Path, Array]]:
-        """The specs and the columns that there will be if these values are accepted."""
-        if self.settled:
-            return self.specs, self.ring.columns
-        specs = schema.completed_specs(self.specs, fields, lead)
-        return specs, self.ring.with_columns(specs)
+    def before_writing(self) -> None:
+        self.ring.before_writing()
+        if self.fields.encoders:
+            self.fields.free_evicted_frames()
 
-    def adopt(
-        self, specs: dict[Path, Spec], columns: dict[Path, Array], settled: bool = True
-    ) -> None:
-        if not self.settled:
-            self.ring.install(columns)
-            self.specs, self._writers, self.settled = specs, {}, settled
-            self.ring.has_fields = settled
+    def adopt(self, fields: Fields) -> None:
+        if fields is not self.fields:
+            fields.install([setting(self, "fields", fields), setting(self, "_steady_step", None)])
+        if self._steady_step is None and fields.is_complete:
+            self._steady_step = self.ring.steady_step(self._steady_writer(fields))
 
-    def _writers_for(self, lead: tuple[int, ...]) -> StepWriters:
-        if lead not in self._writers:
-            self._writers[lead] = StepWriters.of(self.ring.columns, lead)
-        return self._writers[lead]
+    def _steady_writer(self, fields: Fields) -> Callable[..., None]:
+        write, ring = fields.writers(self.autoreset.lead).step, self.ring
+        if not fields.encoders and ring.folder is None:
+            return write
 
-    def note_state(self, idleness: bool = True) -> None:
-        """Work out which checks the next add can skip."""
-        all_running = not has_false(self.ring.running)
-        self.steady = (
-            self._writers_for(self.autoreset.lead).write if all_running and self.settled else None
-        )
-        if idleness:
-            self._none_idle = all_running or not has_false(
-                self.ring.running | self.autoreset.resetting
-            )
+        def prepare_and_write(*arguments: Any) -> None:
+            ring.before_writing()
+            fields.free_evicted_frames()
+            write(*arguments)
 
-    def _masked(self, fields: dict[str, Nest], lanes: Index) -> dict[str, Nest]:
-        """The rows `lanes` of a whole batch."""
+        return prepare_and_write
+
+    def masked(self, fields: Mapping[str, Nest], lanes: Index, axis: int = 0) -> dict[str, Nest]:
+        """The rows `lanes` of a whole batch, whose environments lie along `axis`."""
         picked = {}
         for path, leaf in nest.flatten(fields).items():
             array = as_array(nest.name_of(path), leaf)
-            if array.shape[:1] != self.autoreset.lead:
+            if array.shape[axis : axis + 1] != self.autoreset.lead:
                 raise ValueError(
                     f"{nest.name_of(path)} has shape {array.shape}; with a mask as envs, give all "
                     f"{self.autoreset.num_envs} rows, or else give envs as integers"
                 )
-            picked[path] = array[lanes]
+            picked[path] = array.take(lanes, axis)
         return nest.unflatten(picked)
 
     def last_ids(self) -> Index:
-        if isinstance(self.last, np.ndarray):
-            return self.last.copy()
-        ids: Index = self.ring.next_ids - self.ring.num_lanes
-        if self.last is not None:
-            lanes, stepping = self.last
-            ids = np.where(stepping, ids, -1)[lanes]
-        return ids
+        latest, ids = self.latest_add, self.ring.newest_ids()
+        if latest.steady_steps != self.ring.steady_steps:
+            return ids
+        if latest.ids is not None:
+            return latest.ids.copy()
+        if latest.stepping is not None:
+            ids[~latest.stepping] = -1
+        of_rows: Index = ids[latest.lanes]
+        return of_rows
+
+    def noting_ids(self, ids: Index) -> Write:
+        """The write that makes these the ids of the latest add."""
+        return setting(self, "latest_add", LatestAdd(self.ring.steady_steps, ids=ids))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,17 +58,86 @@ def with_time_limits(info: Any, rows: Index, terminated: Array) -> Array:
     return np.array([not info[row].get("TimeLimit.truncated", not flag) for row, flag in pairs])
 
 
-def _entry(info: Any) -> Any:
+class Endings(NamedTuple):
+    """What the `info` of a rollout says about K ends."""
+
+    terminated: Array  # [K]
+    known: Array  # [K]
+    leaves: dict[Path, Any]  # the final observations of those that are known
+
+
+def require_absent_in_rollout(
+    info: Any, rows: Index, columns: Index, shape: tuple[int, ...]
+) -> None:
+    for row in np.unique(rows).tolist() if _is_list_of_rows(info, shape) else ():
+        require_absent(info[row], columns[rows == row])
+    if isinstance(info, Mapping):
+        require_absent(info, columns)
+
+
+def in_rollout(
+    info: Any, rows: Index, columns: Index, shape: tuple[int, ...], terminated: Array
+) -> Endings:
+    """For the ends at these cells of a rollout of this shape, [T, N] or [T]. Its `info` has
+    final observations with the same leading axes, or is a list of what `add` takes."""
+    if _is_list_of_rows(info, shape):
+        return _row_by_row(info, rows, columns, shape, terminated)
+    finals = _entry(info, f" in row {rows.min()}")
+    if finals is None:
+        return Endings(terminated, np.zeros(len(rows), bool), {})
+    if getattr(finals, "dtype", None) == np.dtype(object):
+        return _row_by_row([{"final_obs": row} for row in finals], rows, columns, shape, terminated)
+    leaves = {}
+    for path, leaf in nest.flatten(finals, ("obs",)).items():
+        array = as_array("final_obs", leaf)
+        if array.shape[: len(shape)] != shape:
+            raise ValueError(
+                f"final_{nest.name_of(path)} has shape {array.shape}, which does not begin with "
+                f"{shape}; give one for every row, of which only those at ends are read"
+            )
+        leaves[path] = array[(rows, columns)[: len(shape)]]
+    return Endings(terminated, np.ones(len(rows), bool), leaves)
+
+
+def _is_list_of_rows(info: Any, shape: tuple[int, ...]) -> bool:
+    if isinstance(info, list | tuple) and len(info) != shape[0]:
+        raise ValueError(
+            f"info is a list of {len(info)}; give one entry for each of {shape[0]} rows"
+        )
+    return isinstance(info, list | tuple)
+
+
+def _row_by_row(
+    infos: Any, rows: Index, columns: Index, shape: tuple[int, ...], terminated: Array
+) -> Endings:
+    _is_list_of_rows(infos, shape)
+    terminated, finals = terminated.copy(), [None] * len(rows)
+    for row in np.unique(rows).tolist():
+        ends = (rows == row).nonzero()[0]
+        try:
+            leaves = final_observations(infos[row], columns[ends], shape[1:])
+        except ValueError as error:
+            raise ValueError(f"in row {row}, {error}") from None
+        terminated[ends] = with_time_limits(infos[row], columns[ends], terminated[ends])
+        for number, end in enumerate(ends.tolist() if leaves else ()):
+            entry = {path: leaf[number] for path, leaf in (leaves or {}).items()}
+            finals[end] = nest.unflatten(entry)["obs"]
+    known = np.array([final is not None for final in finals])
+    return Endings(terminated, known, _stacked([f for f in finals if f is not None]) or {})
+
+
+def _entry(info: Any, where: str = "") -> Any:
     for key in _KEYS if isinstance(info, Mapping) else ():
         if key in info:
             return info[key]
-    raise _missing()
+    raise _missing(where)
 
 
-def _missing() -> ValueError:
+def _missing(where: str = "") -> ValueError:
     return ValueError(
-        "an episode ended under autoreset='same_step', but info has no final_obs for it; pass the "
-        'environment\'s info, or info={"final_obs": None} if it is unknown, or check the mode'
+        f"an episode ended{where} under autoreset='same_step', but info has no final_obs for it; "
+        'pass the environment\'s info, or info={"final_obs": None} if it is unknown, or check '
+        "the mode"
     )
 
 

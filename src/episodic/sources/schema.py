@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
-from episodic.primitives.checks import as_array, conform, finite
+from episodic.primitives.checks import as_array, conform, finite, not_negative
 from episodic.primitives.nest import Nest, Path
 from episodic.primitives.ragged import Ragged
+from episodic.storage.frames.column import FrameColumn
 
 OWN = ("action", "obs", "reward")  # the fields that are not extras, in the order of `add`
 _NOT_EXTRAS = ("terminated", "truncated", "final_obs")
@@ -56,8 +58,15 @@ def completed_specs(
     for path, leaf in nest.flatten(fields).items():
         if path[0] in settled:
             continue
-        array = as_array(nest.name_of(path), leaf)
+        array = leaf if isinstance(leaf, FrameColumn) else as_array(nest.name_of(path), leaf)
         if path[0] == "reward":
+            if len(path) > 1 or (array.ndim > len(lead) and array.size != math.prod(lead)):
+                example = f"ep.Spec({array.shape[len(lead) :]}, np.float32)"
+                raise ValueError(
+                    f"{nest.name_of(path)} has shape {array.shape}, but a reward is one number for "
+                    'each step unless it is declared, as in spec={"reward": '
+                    f"{example if len(path) == 1 else f'{{{path[1]!r}: {example}, ...}}'}}}"
+                )
             specs["reward",] = Spec((), np.dtype(np.float32))
         elif array.shape[: len(lead)] == lead:
             specs[path] = _numeric(path, array.shape[len(lead) :], array.dtype)
@@ -77,18 +86,15 @@ def _numeric(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Spec:
     return Spec(shape, dtype.newbyteorder("="))
 
 
-def conformed(path: Path, value: Any, column: Array, lead: tuple[int, ...]) -> Array:
-    """`value` as rows for `column`, or an error that names the field."""
+def conformed(path: Path, value: Any, spec: Spec, lead: tuple[int, ...]) -> Array:
+    """`value` as rows of this field, or an error that names the field."""
     name = nest.name_of(path)
-    if path[0] != "reward":
-        return conform(name, value, column.dtype, lead + column.shape[1:])
-    with np.errstate(over="ignore"):
-        return finite(name, conform(name, value, column.dtype, lead + column.shape[1:]))
+    array = conform(name, value, spec.dtype, lead + spec.shape)
+    if path[0] == "reward":
+        return finite(name, array)
+    return not_negative(name, array) if path == ("discount",) else array
 
 
-def conformed_leaves(
-    leaves: dict[Path, Any], columns: dict[Path, Array], lead: tuple[int, ...], where: str
-) -> dict[Path, Array]:
-    if leaves.keys() != columns.keys():
-        nest.require_same_paths(columns, leaves, where)
-    return {path: conformed(path, leaves[path], columns[path], lead) for path in columns}
+def has_rules(path: Path) -> bool:
+    """Whether `conformed` looks at the values of this field, beyond their shape and dtype."""
+    return path[0] == "reward" or path == ("discount",)

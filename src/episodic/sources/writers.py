@@ -6,16 +6,19 @@ value goes through `conformed`, which casts it or refuses it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, as_records, has_false
-from episodic.primitives.checks import range_of
+from episodic.primitives.arrays import Array, Index, as_records, has_false
+from episodic.primitives.checks import FLOAT, is_finite_as_float32, range_of
 from episodic.primitives.nest import Nest, Path
-from episodic.sources.schema import OWN, conformed
+from episodic.sources.schema import OWN, Spec, conformed, has_rules
+
+if TYPE_CHECKING:
+    from episodic.storage.frames.writer import FrameWriter
 
 Writer: TypeAlias = Callable[[Any, Any], None]  # (one row as an int, or rows; the value)
 StepWriter: TypeAlias = Callable[[Any, Any, Nest, Nest, Any, dict[str, Nest]], None]
@@ -23,43 +26,33 @@ StepWriter: TypeAlias = Callable[[Any, Any, Nest, Nest, Any, dict[str, Nest]], N
 
 class StepWriters(NamedTuple):
     obs: Writer
-    write: StepWriter
+    step: StepWriter  # (rows, rows for the next observation, action, next_obs, reward, extras)
 
     @classmethod
-    def of(cls, columns: dict[Path, Array], lead: tuple[int, ...]) -> StepWriters:
-        """For inputs with this leading shape."""
-        others = {path: column for path, column in columns.items() if path[0] not in OWN}
-        write_action, write_obs, write_reward = (_writer(columns, (name,), lead) for name in OWN)
-        write_extras = _writer(others, (), lead)
+    def of(cls, leaves: Mapping[Path, Writer]) -> StepWriters:
+        """From the writer of each leaf."""
+        others = {path: writer for path, writer in leaves.items() if path[0] not in OWN}
+        write_action, write_obs, write_reward = (_nest_writer(leaves, (name,)) for name in OWN)
+        write_extras = _nest_writer(others, ())
 
         def write(
             rows: Any, obs_rows: Any, action: Nest, obs: Nest, reward: Any, extras: dict[str, Nest]
         ) -> None:
-            write_obs(obs_rows, obs)
             write_action(rows, action)
             write_reward(rows, reward)
             if extras or others:
                 write_extras(rows, extras)
+            write_obs(obs_rows, obs)
 
         return cls(write_obs, write)
 
 
-def _writer(columns: dict[Path, Array], path: Path, lead: tuple[int, ...]) -> Writer:
-    if path not in columns:
-        return _nest_writer(columns, path, lead)
-    column = columns[path]
-    general = _array_writer(path, column, lead)
-    if lead or column.dtype.char not in "?bBhHiIlLqQfd" or not column.size:
-        return general
-    if column.ndim == 1:
-        return _number_writer(column, general)
-    return _vector_writer(column, general) if column.ndim == 2 and path[0] != "reward" else general
-
-
-def _nest_writer(columns: dict[Path, Array], path: Path, lead: tuple[int, ...]) -> Writer:
-    paths = [leaf for leaf in columns if leaf[: len(path)] == path]
+def _nest_writer(leaves: Mapping[Path, Writer], path: Path) -> Writer:
+    if path in leaves:
+        return leaves[path]
+    paths = [leaf for leaf in leaves if leaf[: len(path)] == path]
     keys = dict.fromkeys(leaf[len(path)] for leaf in paths).keys()
-    children = [(key, _writer(columns, (*path, key), lead)) for key in keys]
+    children = [(key, _nest_writer(leaves, (*path, key))) for key in keys]
     kind: Any = tuple if 0 in keys else dict
 
     def write(rows: Any, value: Any) -> None:
@@ -73,22 +66,54 @@ def _nest_writer(columns: dict[Path, Array], path: Path, lead: tuple[int, ...]) 
     return write
 
 
+def column_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
+    """For values with the leading shape `lead`."""
+    general = _array_writer(path, column, lead)
+    if lead or column.dtype.char not in "?bBhHiIlLqQfd" or not column.size:
+        return general
+    if column.ndim == 1:
+        return _number_writer(column, general, may_be_negative=path != ("discount",))
+    return _vector_writer(column, general) if column.ndim == 2 and not has_rules(path) else general
+
+
+def frame_writer(
+    path: Path,
+    spec: Spec,
+    keys: Array,
+    encoder: FrameWriter,
+    lanes_of: Callable[[Any], Index],
+    lead: tuple[int, ...],
+) -> Writer:
+    """Encodes the value, and writes the keys that name its frames."""
+    shape, dtype = lead + spec.shape, spec.dtype
+
+    def write(rows: Any, value: Any) -> None:
+        if type(value) is not np.ndarray or value.shape != shape or value.dtype != dtype:
+            value = conformed(path, value, spec, lead)
+        encoded = encoder.encode(value if lead else value[None], lanes_of(rows))
+        keys[rows] = encoded[0] if type(rows) is int else encoded
+
+    return write
+
+
 def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
-    dtype, shape, is_reward = column.dtype, lead + column.shape[1:], path[0] == "reward"
-    records = as_records(column) if lead and lead[0] and column.size else column
+    dtype, shape, spec = column.dtype, lead + column.shape[1:], Spec(column.shape[1:], column.dtype)
+    is_reward, is_discount = path[0] == "reward", path == ("discount",)
+    is_float32 = dtype == FLOAT
+    records = as_records(column) if lead and lead[0] and column.ndim > 1 and column.size else column
     record, ndarray = records.dtype, np.ndarray
 
     def write(rows: Any, value: Any) -> None:
-        if (
-            type(value) is not ndarray
-            or value.shape != shape
-            or (value.dtype is not dtype and value.dtype != dtype)
-            or (is_reward and has_false(np.isfinite(value)))
-        ):
-            value = conformed(path, value, column, lead)
+        if type(value) is not ndarray or value.shape != shape or is_discount:
+            value = conformed(path, value, spec, lead)
+        elif value.dtype is not dtype and value.dtype != dtype:
+            is_safe = is_float32 and is_finite_as_float32(value)  # as Gymnasium's rewards are
+            value = value.astype(dtype) if is_safe else conformed(path, value, spec, lead)
+        elif is_reward and has_false(np.isfinite(value)):
+            conformed(path, value, spec, lead)
         if type(rows) is int:
             column[rows] = value[0] if lead else value
-        elif column.ndim == 1 or records is column:
+        elif records is column:
             column[rows] = value
         else:
             records[rows] = np.frombuffer(value.ravel(), record)
@@ -98,12 +123,12 @@ def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
 
 def _vector_writer(column: Array, general: Writer) -> Writer:
     """A memoryview checks the shape and the dtype as it copies, in half of NumPy's time."""
-    flat, width = column.ravel().data, column.shape[1]
+    flat, width, ndarray = column.ravel().data, column.shape[1], np.ndarray
 
     def write(row: Any, value: Any) -> None:
-        if type(row) is int:
+        if type(row) is int and type(value) is ndarray:
             try:
-                flat[row * width : (row + 1) * width] = value
+                flat[row * width : (row + 1) * width] = value  # type: ignore[call-overload]
                 return
             except (TypeError, ValueError, BufferError):
                 pass
@@ -112,7 +137,7 @@ def _vector_writer(column: Array, general: Writer) -> Writer:
     return write
 
 
-def _number_writer(column: Array, general: Writer) -> Writer:
+def _number_writer(column: Array, general: Writer, may_be_negative: bool) -> Writer:
     dtype = column.dtype
     types: set[type] = {dtype.type, bool}
     low, high = range_of(dtype)
@@ -121,6 +146,7 @@ def _number_writer(column: Array, general: Writer) -> Writer:
         low, high = -float(np.finfo(dtype).max), float(np.finfo(dtype).max)
     elif dtype.kind in "iu":
         types |= {int, np.int64}
+    low = low if may_be_negative else 0
 
     def write(rows: Any, value: Any) -> None:
         if type(value) in types and low <= value <= high:

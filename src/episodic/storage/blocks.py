@@ -1,0 +1,50 @@
+"""What a ring is given to append: checked values, in the dtypes of its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from episodic.primitives.arrays import Array, Index
+from episodic.primitives.nest import Path
+from episodic.primitives.pieces import Unread
+
+
+class Block(NamedTuple):
+    """Any steps for any lanes, as P parts. A part is consecutive steps of one episode.
+
+    The parts of a lane are listed in order of time. Only the last may leave its episode open, and
+    one that ends an episode that was open before has a step. If a lane's first part begins an
+    episode, the one that was open there is truncated.
+    """
+
+    lanes: Index  # [P]
+    lengths: Index  # [P]
+    begins: Array  # [P]; if false, the part goes on with its lane's open episode
+    ends: Array  # [P]
+    terminated: Array  # [P], for a part that ends
+    known: Array  # [P]; false if the part ends and its final observation is unknown
+    last_obs: Mapping[Path, Array | Unread]  # [P, ...], after its last step; or that step's own
+    values: Mapping[Path, Array | Unread]  # the fields of the steps, without the flags
+    sources: Index  # [P], the row of each part's first step in `values`
+
+    # In a rollout, a part's rows lie `stride` apart, and a row holds the observation that its step
+    # led to. The observation of a step in the first row is the lane's current one.
+    stride: int = 1
+    obs_follows: bool = False
+
+    terminals: Array | None = None  # `terminated` of every step, part after part, if any ends none
+    episode_ids: Index | None = None  # [P], for a part that begins; by default, the next ones
+    first_timesteps: Index | None = None  # [P], for a part that begins; by default 0
+    after_terminal: Array | None = None  # [P]: the missing step before it had `terminated` set
+
+
+class OneStep(NamedTuple):
+    """A block of at most one step for each lane, already written to `Ring.rows_for_step`."""
+
+    stepping: Array | None  # the mask of the lanes that take a step; None for all
+    ending: Index  # the lanes whose step ends their episode
+    terminated: Array  # for each of those
+    known: bool  # whether their final observations are known
+    final_obs: Mapping[Path, Array] | None  # None if they are the observations that were written
+    beginning: Index  # the lanes whose written observation is the first of a new episode

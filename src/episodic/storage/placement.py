@@ -1,0 +1,194 @@
+"""Working out the writes that put a block into a ring. Nothing that readers see is changed here."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from episodic.primitives.arrays import (
+    INT,
+    Array,
+    Index,
+    claim,
+    copy_rows,
+    largest,
+    offsets_of,
+    ranges,
+    singly,
+)
+from episodic.primitives.journal import Write, calling
+from episodic.primitives.runs import Runs
+from episodic.storage import marks
+from episodic.storage.blocks import Block, OneStep
+from episodic.storage.episode_index import EpisodeChange
+from episodic.storage.marks import LOST, PLAIN, TRUNCATED, UNSTORED
+from episodic.storage.ring_store import RingStore
+
+_MARK_IF_STEPPING = np.array([UNSTORED, PLAIN], np.uint8)
+
+
+def fit(ring: RingStore, block: Block) -> tuple[Index, Array, Index]:
+    """The position of each part's first step; the mask of the parts that are not evicted at once
+    by later ones; and the steps that each lane takes."""
+    heads = ring.heads.copy()
+    positions = claim(heads, block.lanes, block.lengths)
+    kept = positions + block.lengths > heads[block.lanes] - ring.lane_capacity
+    return positions, kept, heads - ring.heads
+
+
+def place_block(
+    ring: RingStore,
+    block: Block,
+    change: EpisodeChange,
+    positions: Index,
+    kept: Array,
+    steps: Index,
+) -> list[Write]:
+    cursor, lanes = ring.cursor, block.lanes
+    end_marks = np.where(block.ends, marks.end_marks(block.terminated, block.known), PLAIN)
+    writes = truncate(ring, _interrupted(ring, block), change)
+    slots = _begin_and_end(ring, block, change, positions, kept, end_marks.astype(np.uint8))
+    parts = kept.nonzero()[0]
+    to_table = Runs(parts, slots[parts], np.ones(len(parts), INT))
+    for path, table in ring.finals.items():  # it is not read while an episode is open
+        to_table.copy(block.last_obs[path], table)
+
+    writes += _steps(ring, block, positions, slots, end_marks, ring.heads + steps)
+    writes += cursor.moving(steps, largest(steps), ring.marks)
+    used = np.bincount(lanes, minlength=ring.num_lanes).nonzero()[0]
+    head_rows, first_rows = (
+        cursor.rows_of(used, (ring.heads + steps)[used]),
+        cursor.first_rows[used],
+    )
+    writes.append((ring.marks, head_rows, UNSTORED))
+    for path, table in ring.finals.items():
+        column = ring.columns[path]
+        writes.append(calling(copy_rows, column, head_rows, table, change.slots[used]))
+        writes.append(calling(copy_rows, column, first_rows + cursor.cycle, column, first_rows))
+    return writes
+
+
+def _interrupted(ring: RingStore, block: Block) -> Index:
+    """The lanes whose open episode the block does not go on with."""
+    has_parts = np.zeros(ring.num_lanes, bool)
+    has_parts[block.lanes] = True
+    has_parts[block.lanes[~block.begins]] = False
+    lanes: Index = (has_parts & ring.episodes.latest.is_open).nonzero()[0]
+    return lanes
+
+
+def _begin_and_end(
+    ring: RingStore,
+    block: Block,
+    change: EpisodeChange,
+    positions: Index,
+    kept: Array,
+    end_marks: Array,
+) -> Index:
+    """Enter the parts' episodes, and return their slots. An evicted new one is only counted."""
+    lanes, slots = block.lanes, change.slots[block.lanes].astype(INT)
+    has_final = (block.ends & (end_marks != LOST)).astype(INT)
+    finals_ahead = claim(np.zeros(ring.num_lanes, INT), lanes, has_final)
+    ids = block.episode_ids
+    if ids is None:
+        ids = block.begins.cumsum(dtype=INT) + (change.num_begun - 1)
+    change.num_begun = int(ids[block.begins].max(initial=change.num_begun - 1)) + 1
+
+    new = (block.begins & kept).nonzero()[0]
+    new = new[ids[new].argsort(kind="stable")]
+    timesteps = 0 if block.first_timesteps is None else block.first_timesteps[new]
+    slots[new] = change.begin(lanes[new], positions[new], ids[new], timesteps, finals_ahead[new])
+    evicted = block.begins & ~kept
+    np.add.at(change.finals_added, lanes[evicted], has_final[evicted])
+    ending = (block.ends & ~evicted).nonzero()[0]
+    stops = (positions + block.lengths)[ending]
+    change.end(lanes[ending], slots[ending], stops, end_marks[ending], block.known[ending])
+    return slots
+
+
+def _steps(
+    ring: RingStore, block: Block, positions: Index, slots: Index, end_marks: Array, heads: Index
+) -> list[Write]:
+    """The writes of the steps that are still stored once the lanes' heads are at `heads`."""
+    lanes, lengths, stride = block.lanes, block.lengths, block.stride
+    offsets, filled = offsets_of(lengths), lengths > 0
+    row_marks = marks.of_steps(
+        np.zeros(offsets[-1], bool) if block.terminals is None else block.terminals,
+        np.append(offsets[:-1][filled], offsets[-1]),
+        end_marks[filled].astype(np.uint8),
+        None if block.after_terminal is None else block.after_terminal[filled],
+    )
+    ids = ranges(positions * ring.num_lanes + lanes, lengths, ring.num_lanes)
+    evicted = np.minimum(np.maximum(heads[lanes] - ring.lane_capacity - positions, 0), lengths)
+
+    def runs(sources: Index, skipped: Index, stride: int) -> Runs:
+        rows, sources, counts = ring.unbroken(
+            lanes, positions + skipped, lengths - skipped, sources + skipped * stride, stride
+        )
+        return Runs(sources, rows, counts, stride)
+
+    in_order, of_values = runs(offsets[:-1], evicted, 1), runs(block.sources, evicted, stride)
+    of_obs = of_values
+    if block.obs_follows:
+        is_current = filled & (block.sources < stride)  # that observation is in place already
+        of_obs = runs(block.sources - stride, np.maximum(evicted, is_current), stride)
+    return [
+        calling(in_order.copy, row_marks, ring.marks),
+        calling(in_order.copy, ids, ring.ids),
+        calling(in_order.copy, slots.astype(np.int32).repeat(lengths), ring.slots),
+        *(
+            calling((of_obs if path[0] == "obs" else of_values).copy, block.values[path], column)
+            for path, column in ring.columns.items()
+        ),
+    ]
+
+
+def truncate(ring: RingStore, lanes: Index, change: EpisodeChange) -> list[Write]:
+    """End the open episodes of these lanes at their current observations."""
+    if not len(lanes):
+        return []
+    slots, heads = change.slots[lanes].astype(INT), ring.heads[lanes]
+    for path, table in ring.finals.items():
+        copy_rows(table, slots, ring.columns[path], ring.cursor.head_rows[lanes])
+    has_steps = ring.episodes.floor[slots] < heads  # otherwise it leaves nothing in the stream
+    change.end(lanes, slots, heads, np.where(has_steps, TRUNCATED, LOST).astype(np.uint8), True)
+    return [(ring.marks, ring.cursor.rows_of(lanes, heads - 1)[has_steps], TRUNCATED)]
+
+
+def place_step(ring: RingStore, step: OneStep, change: EpisodeChange) -> list[Write]:
+    """`place_block` for the block of one add, whose fields are in place. The few episodes that
+    begin or end are entered one at a time, which takes a fifth of the time."""
+    cursor, stepping = ring.cursor, step.stepping
+    rows, heads = cursor.head_rows.copy(), ring.heads
+    ring.ids[rows], ring.slots[rows] = cursor.next_ids, change.slots
+    if stepping is None:
+        row_marks, steps = np.zeros(ring.num_lanes, np.uint8) + PLAIN, None
+    else:
+        row_marks, steps = _MARK_IF_STEPPING.take(stepping), stepping.astype(INT)
+    if cursor.is_near_end(1):
+        _wrap_observations(ring, stepping)
+
+    if len(step.ending):
+        end_marks = marks.end_marks(step.terminated, step.known)
+        for number, lanes in enumerate(singly(step.ending)):
+            picks = number if type(lanes) is int else np.arange(len(step.ending))
+            slots = change.slots[lanes]
+            for path, table in ring.finals.items():
+                if step.final_obs is not None:
+                    copy_rows(table, slots, step.final_obs[path], picks)
+                else:  # an unknown one is stood in for by the last step's own observation
+                    copy_rows(table, slots, ring.columns[path], rows[lanes] + int(step.known))
+            row_marks[lanes] = end_mark = end_marks[picks]
+            change.end(lanes, slots, heads[lanes] + 1, end_mark, step.known)
+    for lanes in singly(step.beginning):
+        change.begin(lanes, heads[lanes] + (1 if steps is None else steps[lanes]))
+    return [(ring.marks, rows, row_marks), *cursor.moving(steps, 1, ring.marks)]
+
+
+def _wrap_observations(ring: RingStore, stepping: Array | None) -> None:
+    """A next observation that was written to a mirror row belongs in the lane's first row too."""
+    cursor = ring.cursor
+    wraps = cursor.head_rows - cursor.first_rows == cursor.cycle - 1
+    first_rows = cursor.first_rows[wraps if stepping is None else wraps & stepping]
+    for path in ring.finals if len(first_rows) else ():
+        column = ring.columns[path]
+        copy_rows(column, first_rows, column, first_rows + cursor.cycle)
