@@ -101,7 +101,7 @@ def _map_values(function: Callable[[Any], Any], value: Any) -> Any:
 def _copied(value: Any) -> Any:
     if isinstance(value, np.ndarray) and mapped_file_of(value) is not None:
         return value
-    return value.copy() if isinstance(value, np.ndarray | Pieces | Lanes) else value
+    return value.copy() if isinstance(value, np.ndarray | Pieces) else value
 
 
 def _unless_read_only(value: Any) -> Any:
@@ -140,31 +140,11 @@ def _in_own_memory(array: Array) -> Array:
     return array if array.flags.writeable else array.copy()
 
 
-class Lanes:
-    """In a state, an array [lanes * rows, ...] of which each lane's first `used` rows matter.
-
-    Only they are written out, and the array comes back whole, with zeros for the others.
-    """
-
-    def __init__(self, part: Array, rows: int) -> None:
-        self.part, self.rows = part, rows
-
-    @classmethod
-    def of(cls, array: Array, lanes: int, used: int) -> Lanes:
-        rows = len(array) // lanes
-        return cls(array.reshape(lanes, rows, *array.shape[1:])[:, :used], rows)
-
-    def copy(self) -> Lanes:
-        return Lanes(self.part.copy(), self.rows)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _whole, (self.part, self.rows)
-
-
 def _whole(part: Array, rows: int) -> Array:
-    array = np.zeros((len(part) * rows, *part.shape[2:]), part.dtype)
-    Lanes.of(array, len(part), part.shape[1]).part[...] = part
-    return array
+    """Pickles of release 0.1.0 name this, for the rows in use of each lane of a buffer."""
+    array = np.zeros((len(part), rows, *part.shape[2:]), part.dtype)
+    array[:, : part.shape[1]] = part
+    return array.reshape(len(part) * rows, *part.shape[2:])
 
 
 def generator_state(rng: np.random.Generator) -> State:

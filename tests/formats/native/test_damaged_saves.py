@@ -113,7 +113,7 @@ class PartReader(Saveable):
 
     def state(self):
         pieces = Pieces(REWARDS.shape, REWARDS.dtype, lambda: np.array_split(REWARDS, 5))
-        return {"steps": {"cost": pieces}, "final": {}, "offsets": None}
+        return {"steps": {"cost": pieces}, "final": {}}
 
     def __setstate__(self, state):
         self.read = [np.empty(stop - first) for first, stop in self.runs]

@@ -127,6 +127,7 @@ def test_a_file_holds_what_a_run_means_and_nothing_of_how_it_is_stored(tmp_path)
         for array in manifest["arrays"]:
             arrays[array["name"]] = file[array["name"]][()].tolist()
     assert arrays == {
+        "/source/steps_rolled_out": [0, 0],
         "/source/last_ids": [6, 9],
         "/source/steps/obs": [1, 3, 4, 102, 103, 104],
         "/source/steps/action": [2, 4, 5, 3, 4, 5],

@@ -15,7 +15,7 @@ from episodic.formats.native.layout import ARRAY_KINDS, VERSION
 from episodic.primitives.arrays import Array
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.ragged import Ragged
-from episodic.primitives.state import Lanes, _whole, generator_state
+from episodic.primitives.state import generator_state
 
 _LONGEST_LABEL = 1000  # characters of one key in a dataset's name
 
@@ -44,8 +44,6 @@ class Encoder:
         return {"version": VERSION, "root": root, "objects": self._objects, "arrays": arrays}
 
     def _encode(self, value: Any, name: str) -> Any:
-        if isinstance(value, Lanes):
-            value = _whole(value.part, value.rows)
         if isinstance(value, np.ndarray | np.generic | Pieces):
             return self._numpy(value, name)
         if value is None or isinstance(value, bool | int | float | str):

@@ -58,8 +58,6 @@ class Manifest:
     def streamed_by(self, number: int) -> list[int]:
         if self.objects[number]["class"] != classes.BUFFER:
             return []
-        if self.version == 2 and "offsets" not in self.state_of(number):
-            return []
         names = ("steps",) if self.version == 1 else ("steps", "final")
         return sorted(_plain_arrays(node for name in names for node in self._fields(number, name)))
 
