@@ -6,6 +6,7 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+from support import run_python
 
 import episodic as ep
 from episodic.integrations.sb3 import ReplayBuffer
@@ -83,6 +84,35 @@ def test_training_saving_and_a_second_learn(tmp_path, algorithm, name, wrapper):
     assert model._n_updates and model.replay_buffer.size() == 80
     if name == "Pendulum-v1":
         assert sorted(model.replay_buffer.buffer.lengths) == [3, 3, 9, 9] + [17] * 8
+
+
+def test_a_loaded_buffer_repeats_its_batches_after_set_random_seed(tmp_path):
+    model = trained(DQN, "CartPole-v1", replay_buffer_class=ReplayBuffer, learning_starts=999)
+    model.save_replay_buffer(tmp_path / "replay")
+    model.set_random_seed(3)
+    batches = [model.replay_buffer.sample(4).observations.tolist() for _ in range(2)]
+    printed = run_python(
+        f"""
+        from stable_baselines3 import DQN
+        model = DQN("MlpPolicy", "CartPole-v1", buffer_size=9)
+        model.load_replay_buffer({str(tmp_path / "replay")!r})
+        model.set_random_seed(3)
+        print([model.replay_buffer.sample(4).observations.tolist() for _ in range(2)])
+        """
+    )
+    assert printed.strip() == str(batches) and batches[0] != batches[1]
+
+
+@pytest.mark.parametrize("is_dict", [False, True])
+def test_episodes_with_nan_observations_stay_whole(is_dict):
+    box = gym.spaces.Box(0, 9, (2,))
+    space = gym.spaces.Dict(state=box) if is_dict else box
+    replay = ReplayBuffer(99, space, gym.spaces.Discrete(2), n_envs=2)
+    for t in range(6):
+        obs = np.array([[t % 2, np.nan], [t, np.nan]])
+        pair = [{"state": each} if is_dict else each for each in (obs, np.float32(obs + 1))]
+        replay.add(*pair, np.zeros(2, int), np.ones(2), np.array([t % 2, 0]), [{}, {}])
+    assert sorted(replay.buffer.lengths) == [2, 2, 2, 6]
 
 
 def test_it_takes_about_half_the_memory():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from episodic.primitives.environments import declared_autoreset, spaces_of
 from episodic.primitives.extras import needing
 from episodic.sources.buffer import Buffer
 from episodic.sources.schema import Spec, declared_specs
+from episodic.storage.frames.settings import Frames
 
 with needing("gymnasium"):
     import gymnasium
@@ -33,6 +35,8 @@ def record(
     autoreset: Any = None,
     final_obs_known: bool = True,
     spec: Mapping[str, Any] | None = None,
+    frames: Mapping[str, Frames] | None = None,
+    folder: str | os.PathLike[str] | None = None,
 ) -> Any:
     """`env`, single or vector, wrapped so that every reset and step reaches `.buffer` and `.stats`.
 
@@ -52,13 +56,16 @@ def record(
     if not final_obs_known and mode != "same_step":
         raise ValueError(f"final_obs_known=False needs autoreset='same_step', not {mode!r}")
 
-    if buffer is None or isinstance(buffer, Buffer):
-        for name in (name for name, value in {"spec": spec}.items() if value is not None):
-            raise ValueError(f"{name}= needs a capacity as the buffer; or pass it to your Buffer")
-    else:
-        buffer = Buffer(buffer, num_envs, mode, spaces_of(env) | dict(spec or {}))
-    if buffer is not None:
-        declared_specs(spaces_of(env) | dict(spec or {}))  # refuses what a buffer cannot hold
+    if buffer is not None and not isinstance(buffer, Buffer):
+        spec = spaces_of(env) | dict(spec or {})
+        buffer = Buffer(buffer, num_envs, mode, spec, frames=frames, folder=folder)
+    elif (spec, frames, folder) != (None, None, None):
+        raise ValueError(
+            "spec, frames and folder are for the buffer that record makes; give a capacity as "
+            "the buffer, or pass them to your own Buffer"
+        )
+    elif buffer is not None:
+        declared_specs(spaces_of(env))  # refuses spaces that no buffer can hold
     stats = EpisodeStats(num_envs=num_envs, autoreset=mode) if stats is None else stats
     for name, sink in (("buffer", buffer), ("stats", stats)):
         if sink is not None and (sink.num_envs, sink.autoreset) != (num_envs, mode):

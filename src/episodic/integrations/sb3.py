@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, has_true
+from episodic.primitives.arrays import Array
 from episodic.primitives.extras import needing
+from episodic.primitives.memory import TooLargeError
 from episodic.primitives.nest import Nest
 from episodic.sampling.sampler import Sampler
 from episodic.sampling.views.transitions import Transitions
 from episodic.sources.buffer import Buffer
 from episodic.sources.schema import Spec, declared_specs
+
+if TYPE_CHECKING:
+    from episodic.storage.frames.settings import Frames
 
 with needing("sb3"):
     from stable_baselines3.common import buffers
@@ -21,12 +28,16 @@ with needing("sb3"):
 
     from episodic.integrations.torch import to_torch
 
+_FIELDS = ("obs", "action", "reward", "next_obs", "terminated")
+
 
 class ReplayBuffer(buffers.ReplayBuffer):
     """`DQN(..., replay_buffer_class=ReplayBuffer)`, for array or dict observations.
 
     For n-step returns, pass `replay_buffer_kwargs={"n_steps": 3, "gamma": 0.99}`: the algorithm's
-    own `n_steps` does not reach a custom class. `buffer` is the `episodic.Buffer` inside.
+    own `n_steps` does not reach a custom class. `frames` and `folder` go there too, and are those
+    of `buffer`, the `episodic.Buffer` inside. Batches are drawn with NumPy's global random state,
+    which `set_random_seed` sets.
     """
 
     pos: int
@@ -43,6 +54,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         handle_timeout_termination: bool = True,
         n_steps: int = 1,
         gamma: float | None = None,
+        frames: Mapping[str, Frames] | None = None,
+        folder: str | os.PathLike[str] | None = None,
     ) -> None:
         if optimize_memory_usage:
             raise ValueError(
@@ -57,16 +70,27 @@ class ReplayBuffer(buffers.ReplayBuffer):
         specs["action",] = Spec(
             (self.action_dim,), np.dtype(self._maybe_cast_dtype(action_space.dtype))
         )
-        self.buffer = Buffer(share * n_envs, n_envs, "disabled", nest.unflatten(specs))
-        self._view = Transitions(
-            n_steps,
-            gamma if n_steps > 1 else None,
-            fields=["obs", "action", "reward", "next_obs", "terminated"],
-        )
-        seed = np.random.randint(2**31)  # SB3 seeds NumPy's global generator
-        self._sampler = Sampler(self.buffer, self._view, seed=seed)
-        self._expected: list[bytes] | None = None  # the next add's `obs`, unless there is a reset
-        self._never = np.zeros(n_envs, bool)
+        spec = nest.unflatten(specs)
+        self.buffer = Buffer(share * n_envs, n_envs, "disabled", spec, frames=frames, folder=folder)
+        self._view = Transitions(n_steps, gamma if n_steps > 1 else None, fields=_FIELDS)
+        self._derive_attributes()
+
+    def _derive_attributes(self) -> None:
+        self._sampler = Sampler(self.buffer, self._view)
+        self._obs_specs = declared_specs({"obs": self.observation_space})
+        self._obs_dtype = self.observation_space.dtype  # None for a dict
+        self._never = np.zeros(self.n_envs, bool)
+        self._no_ends = self._never.tobytes()
+
+    # The latest add's `next_obs` and `done`, as bytes; or None if every episode is to begin anew.
+    _latest: tuple[list[bytes], bytes] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sampler"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._derive_attributes()
 
     def add(
         self,
@@ -77,38 +101,63 @@ class ReplayBuffer(buffers.ReplayBuffer):
         done: Array,
         infos: list[dict[str, Any]],
     ) -> None:
-        if _bytes_of(obs) != self._expected:
+        if self._latest != (self._bytes_of(obs), self._no_ends):
             self._start(obs)
         terminated, truncated = np.asarray(done, bool), self._never
-        ends = has_true(terminated)
-        if ends and self.handle_timeout_termination:
+        ends = terminated.tobytes()
+        if ends != self._no_ends and self.handle_timeout_termination:
             truncated = terminated & [bool(info.get("TimeLimit.truncated")) for info in infos]
             terminated = terminated & ~truncated
+        self._latest = None  # in case the add is interrupted
         self.buffer.add(action.reshape(self.n_envs, -1), next_obs, reward, terminated, truncated)
-        self._expected = None if ends else _bytes_of(next_obs)
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full = self.full or self.pos == 0
+        self._latest = (self._bytes_of(next_obs), ends)
+        self.pos += 1
+        if self.pos == self.buffer_size:
+            self.pos, self.full = 0, True
+
+    def _bytes_of(self, obs: Any) -> list[bytes]:
+        """Unlike numbers, bytes equal themselves even if they are NaN."""
+        if self._obs_dtype is not None:
+            return [np.asarray(obs, self._obs_dtype).tobytes()]
+        specs = self._obs_specs.items()
+        return [np.asarray(obs[path[1]], spec.dtype).tobytes() for path, spec in specs]
 
     def _start(self, obs: Nest) -> None:
         """Begin an episode wherever one ended, or `learn` has reset the environment."""
-        ring = self.buffer.store
-        fresh = ~ring.running
-        for path, leaf in nest.flatten(obs, ("obs",)).items() if ring.columns else ():
-            current = ring.columns[path].take(ring.rows, 0)
-            differs = current != np.asarray(leaf, current.dtype).reshape(current.shape)
-            fresh |= differs.reshape(self.n_envs, -1).any(1)
-        self.buffer.start(obs, fresh)
+        is_new = ~self._never
+        if self._latest is not None:
+            expected, ends = self._latest
+            is_new = np.frombuffer(ends, bool).copy()
+            for before, now in zip(expected, self._bytes_of(obs)):
+                size = len(before) // self.n_envs
+                rows = (slice(env * size, (env + 1) * size) for env in range(self.n_envs))
+                is_new |= [before[row] != now[row] for row in rows]
+        try:
+            self.buffer.start(obs, is_new)
+        except TooLargeError as error:
+            need = str(error).split(";")[0]
+            raise TooLargeError(f"{need}; {self._ways_to_fit()}") from None
+
+    def _ways_to_fit(self) -> str:
+        # VecFrameStack stacks images along their channels, which are their shortest axis.
+        images = [
+            f'"{nest.name_of(path)}": episodic.Frames("zstd", stack_axis={np.argmin(shape)})'
+            for path, (shape, _) in self._obs_specs.items()
+            if len(shape) == 3
+        ]
+        compress = f"compress images with replay_buffer_kwargs=dict(frames={{{', '.join(images)}}})"
+        on_disk = 'keep the steps on disk with replay_buffer_kwargs=dict(folder="scratch")'
+        return "; or ".join([*([compress] if images else []), on_disk, "lower buffer_size"])
 
     def reset(self) -> None:
         super().reset()
         self.buffer.clear()
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
-        batch = self._sampler.sample(batch_size)
-        if env is not None and self._view.n_step > 1:
-            reward = self._normalized_sum(batch["id"], env)
-        else:
-            reward = self._normalize_reward(batch["reward"], env)
+        # VecNormalize clips each reward, so they are normalized before n of them are summed.
+        normalize = None if env is None else functools.partial(self._normalize_reward, env=env)
+        rng = _generator_on(np.random.get_bit_generator())
+        batch = self._sampler.sample(batch_size, rng=rng, map_reward=normalize)
         obs, next_obs = (
             self._normalize_obs(nest.map_leaves(_with_row_axis, batch[key]), env)
             for key in ("obs", "next_obs")
@@ -119,7 +168,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             batch["action"],
             next_obs,
             batch["terminated"].astype(np.float32)[:, None],
-            reward[:, None],
+            batch["reward"][:, None],
         )
         tensors = to_torch(
             fields if discounts is None else (*fields, discounts[:, None]),
@@ -127,21 +176,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
         return (DictReplayBufferSamples if isinstance(obs, dict) else ReplayBufferSamples)(*tensors)
 
-    def _normalized_sum(self, ids: Array, env: Any) -> Array:
-        """VecNormalize clips each reward, so they are normalized before they are summed."""
-        ring, steps = self.buffer.store, np.arange(self._view.n_step)
-        slots, first = ring.place(ring.find(ids)[0])
-        positions = first[:, None] + steps
-        rewards = self._normalize_reward(
-            ring.columns["reward",][ring.rows_at(slots[:, None], positions)], env
-        )
-        counted = positions < ring.extent(slots)[1][:, None]
-        sums: Array = (rewards * counted).dot(np.float64(self._view.gamma) ** steps)
-        return sums.astype(np.float32)
 
-
-def _bytes_of(obs: Nest) -> list[bytes]:
-    return [obs[key].tobytes() for key in sorted(obs)] if isinstance(obs, dict) else [obs.tobytes()]
+@functools.lru_cache(1)
+def _generator_on(bits: np.random.BitGenerator) -> np.random.Generator:
+    return np.random.Generator(bits)
 
 
 def _with_row_axis(leaf: Array) -> Array:
