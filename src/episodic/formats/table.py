@@ -15,6 +15,12 @@ _LAYOUTS = (
     "dreamer",
     "d3rlpy_before_1",
     "steps",
+    "rlds",
+    "diffusion_policy",
+    "aloha",
+    "maniskill",
+    "d3rlpy",
+    "dreamer_v3",
 )
 FORMATS: tuple[Format, ...] = tuple(
     importlib.import_module(f"episodic.formats.layouts.{module}").FORMAT for module in _LAYOUTS

@@ -23,6 +23,7 @@ SAVED_CLASSES = {
     "FrameColumn": "episodic.storage.frames.column.FrameColumn",
     "BlobStore": "episodic.storage.frames.blob_store.BlobStore",
     "JoinedStore": "episodic.storage.frames.joined.JoinedStore",
+    "ChunkStore": "episodic.storage.frames.chunk_store.ChunkStore",
     "RowStore": "episodic.storage.frames.rows.RowStore",
     "EpisodeStats": "episodic.metrics.EpisodeStats",
     "Recent": "episodic.metrics.Recent",

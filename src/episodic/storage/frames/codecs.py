@@ -23,6 +23,11 @@ _CODECS = {
     "zstd": ("codecs", "Zstd"),
     "png": ("images", "Png"),
     "jpeg": ("images", "Jpeg"),
+    "picture": ("foreign_codecs", "Picture"),
+    "deflate": ("foreign_codecs", "Deflate"),
+    "blosc": ("foreign_codecs", "Blosc"),
+    "jpegxl": ("foreign_codecs", "JpegXl"),
+    "jpeg2000": ("foreign_codecs", "Jpeg2000"),
 }
 
 

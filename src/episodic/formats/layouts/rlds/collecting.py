@@ -1,0 +1,181 @@
+"""Gathering what the records hold under one key, a batch of records at a time."""
+
+from __future__ import annotations
+
+import io
+import math
+import tempfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from episodic.formats.containers import tf_example
+from episodic.formats.containers.tf_example import FLOATS, INTEGERS, NO_KIND, STRINGS
+from episodic.formats.layouts.rlds.features import Feature
+from episodic.formats.layouts.rlds.shards import Record
+from episodic.formats.options import LoadOptions
+from episodic.formats.stored import Stored
+from episodic.primitives.arrays import INT, Array, Index
+from episodic.storage.frames.foreign_codecs import picture_shape
+
+
+class Collector:
+    """A flat array that grows in memory, or in the scratch folder, and each record's share of it.
+
+    An optional feature that a record lacks has a share of 0.
+    """
+
+    def __init__(
+        self, key: str, feature: Feature, dtype: np.dtype[Any], options: LoadOptions
+    ) -> None:
+        self.name, self.key = key, key.encode()
+        self.feature, self.dtype, self._options = feature, dtype, options
+        self._counts: list[Index] = []
+        self._spool: Any = io.BytesIO()
+        if options.scratch is not None:
+            self._spool = tempfile.TemporaryFile(dir=options.scratch)  # noqa: SIM115
+
+    def add(self, records: list[Record]) -> None:
+        raise NotImplementedError
+
+    def counts(self) -> Index:
+        """How many values each record had [E]."""
+        return np.concatenate(self._counts)
+
+    def values(self) -> Array:
+        """All the values, without a copy. Nothing can be added afterwards."""
+        if isinstance(self._spool, io.BytesIO):
+            return np.frombuffer(self._spool.getbuffer(), self.dtype)
+        if self._spool.tell() == 0:
+            return np.zeros(0, self.dtype)
+        self._spool.flush()
+        return np.asarray(np.memmap(self._spool, self.dtype, "r+"))
+
+    def close(self) -> None:
+        if not isinstance(self._spool, io.BytesIO):
+            self._spool.close()
+
+    def _append(self, values: Array) -> None:
+        self._options.reserve([Stored(self.name, values.shape, self.dtype)])
+        with np.errstate(all="ignore"):  # narrowing is the writer's widening, undone
+            self._spool.write(values.astype(self.dtype, copy=False).data)
+        self._options.done(values.size * self.dtype.itemsize)
+
+    def _lists(self, records: list[Record], kind: int) -> Iterator[tuple[bytes, int, int]]:
+        """Each record's payload, and the start and stop of this key's list in it."""
+        for record in records:
+            found = record.lists.get(self.key)
+            if found is None and not self.feature.optional:
+                raise ValueError(f"episode {record.episode} lacks it; leave it out with fields=")
+            found_kind, start, stop = found or (NO_KIND, 0, 0)
+            if found_kind != kind and (found_kind != NO_KIND or start < stop):
+                raise ValueError(
+                    f"episode {record.episode} does not hold {tf_example.KIND_NAMES[kind]} there, "
+                    "as features.json says"
+                )
+            yield record.payload, start, stop
+
+
+class Numbers(Collector):
+    def add(self, records: list[Record]) -> None:
+        kind = FLOATS if self.dtype.kind == "f" else INTEGERS
+        packed = [tf_example.packed_numbers(*found) for found in self._lists(records, kind)]
+        values, counts = (tf_example.floats if kind == FLOATS else tf_example.integers)(packed)
+        self._append(values)
+        self._counts.append(counts)
+
+
+class Texts(Collector):
+    """The values are places in `vocabulary`, of which the first is the empty text."""
+
+    def __init__(self, key: str, feature: Feature, options: LoadOptions) -> None:
+        super().__init__(key, feature, np.dtype(np.int32), options)
+        self.vocabulary = {b"": 0}
+
+    def add(self, records: list[Record]) -> None:
+        runs: list[tuple[bytes, int]] = []  # a text, and how often it repeats
+        counts = []
+        for payload, start, stop in self._lists(records, STRINGS):
+            if run := tf_example.repeated_string(payload, start, stop):
+                runs.append(run)
+                counts.append(run[1])
+                continue
+            places = tf_example.string_places(payload, start, stop)
+            runs += [(payload[first:last], 1) for first, last in places]
+            counts.append(len(places))
+        codes = [self.vocabulary.setdefault(text, len(self.vocabulary)) for text, _ in runs]
+        self._append(np.array(codes, self.dtype).repeat([count for _, count in runs]))
+        self._counts.append(np.array(counts, INT))
+
+
+class Tensors(Collector):
+    """Tensors that are each one string of raw or deflated bytes. `counts` counts those strings,
+    and `sizes` has the numbers in each."""
+
+    def __init__(self, key: str, feature: Feature, options: LoadOptions) -> None:
+        super().__init__(key, feature, feature.dtype, options)
+        self.sizes: list[int] = []
+
+    def add(self, records: list[Record]) -> None:
+        counts = []
+        for payload, start, stop in self._lists(records, STRINGS):
+            places = tf_example.string_places(payload, start, stop)
+            tensors = [payload[first:last] for first, last in places]
+            if self.feature.encoding == "zlib":
+                tensors = self._inflated(tensors)
+            if any(len(tensor) % self.dtype.itemsize for tensor in tensors):
+                raise ValueError(f"a tensor's bytes are no whole number of {self.dtype}")
+            written = np.dtype(np.uint8) if self.dtype == bool else self.dtype.newbyteorder("<")
+            self._append(np.frombuffer(b"".join(tensors), written))
+            self.sizes += [len(tensor) // self.dtype.itemsize for tensor in tensors]
+            counts.append(len(tensors))
+        self._counts.append(np.array(counts, INT))
+
+    def _inflated(self, tensors: list[bytes]) -> list[bytes]:
+        room = int(min(self._options.max_bytes - self._options.declared, 1 << 62))
+        shape = self.feature.shape
+        largest = room if None in shape else math.prod(filter(None, shape)) * self.dtype.itemsize
+        inflated = []
+        for tensor in tensors:
+            inflater = zlib.decompressobj()
+            inflated.append(inflater.decompress(tensor, max(0, min(room, largest)) + 1))
+            room -= len(inflated[-1])
+            if not inflater.eof or room < 0:
+                raise ValueError(
+                    "a deflated tensor is cut short, or exceeds its shape or max_bytes"
+                )
+        return inflated
+
+
+class Pictures(Collector):
+    """The values are the shard, the place and the size of each picture, which is not kept."""
+
+    def __init__(self, key: str, feature: Feature, options: LoadOptions) -> None:
+        super().__init__(key, feature, INT, options)
+        self.shape: tuple[int, ...] | None = None  # known from the first picture on
+
+    def add(self, records: list[Record]) -> None:
+        counts = []
+        for record, (payload, start, stop) in zip(records, self._lists(records, STRINGS)):
+            places = tf_example.string_places(payload, start, stop)
+            if self.shape is None or None in self.feature.shape:
+                for first, last in places if None in self.feature.shape else places[:1]:
+                    self._admit(payload[first:last], record.episode)
+            starts, stops = np.array(places, INT).reshape(-1, 2).T
+            shards = np.full(len(places), record.shard)
+            self._append(np.stack([shards, record.place + starts, stops - starts], 1).ravel())
+            counts.append(len(places))
+        self._counts.append(np.array(counts, INT))
+
+    def _admit(self, picture: bytes, episode: int) -> None:
+        """Take the sizes that features.json leaves open from the pictures themselves."""
+        found = picture_shape(picture)
+        shape = tuple(size or own for size, own in zip(self.feature.shape, found))
+        if shape[:2] != found[:2] or self.shape not in (None, shape):
+            raise ValueError(
+                f"episode {episode} has a picture of shape {found}, not {self.shape or shape}; "
+                "leave it out with fields= or episodes="
+            )
+        self.shape = shape

@@ -1,0 +1,80 @@
+"""Whether an episode's last row is a step, or holds only its final observation.
+
+The standard says the latter, and many robot datasets do the former.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from episodic.formats.reading.flat import _compacted
+from episodic.primitives import nest
+from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.nest import Path
+from episodic.storage.frames.column import FrameColumn
+
+CHOICES = ("step", "final_obs")
+TELLING_FIELDS = ("is_last", "action", "reward")
+
+
+def told_from(columns: Mapping[Path, Any], rows: Index, is_whole: bool = True) -> str | None:
+    """The choice that all of these episodes, of `rows` [E] rows, agree on. If they are only the
+    first of those to be read, as `is_whole` says, it may be None."""
+    last = rows.cumsum()[rows > 0] - 1
+    flagged = _is_set(nest.under(columns, "is_last"), last)
+    actions = nest.under(columns, "action")
+    # Writers often leave a switch, such as a gripper's, as it was, and clear only the motion.
+    motions = {path: action for path, action in actions.items() if action.dtype.kind == "f"}
+    acted = _is_set(motions or actions, last)
+    rewarded = _is_set(nest.under(columns, "reward"), last)
+    if flagged.all() and not (acted | rewarded).any():
+        return "final_obs"
+    if not flagged.any() and acted.any():
+        return "step"
+    if not flagged.any() and not is_whole:
+        return None
+    raise ValueError(
+        f"it does not settle what an episode's last row is: of the {len(rows):,} looked at, "
+        f"{flagged.sum():,} have is_last, {acted.sum():,} an action and {rewarded.sum():,} a "
+        'reward. Pass last_row="step" if that action was really taken, as in most robot datasets: '
+        'every row is then a step, and final observations are unknown. Pass last_row="final_obs" '
+        "if the row holds only the final observation, as the RLDS standard says: its action and "
+        "reward are then dropped"
+    )
+
+
+def _is_set(columns: Mapping[Path, Any], rows: Index) -> Array:
+    """Whether each of these rows holds any number but zero and NaN."""
+    found = np.zeros(len(rows), bool)
+    for column in columns.values():
+        if column.dtype.kind in "biuf":
+            values = column[rows]
+            found |= ((values != 0) & (values == values)).any(tuple(range(1, values.ndim)))
+    return found
+
+
+def without_final_rows(
+    columns: Mapping[Path, Any], rows: Index
+) -> tuple[dict[Path, Any], dict[Path, Any]]:
+    """The steps of episodes of `rows` [E] rows, and the final rows of those that have a step.
+
+    Arrays are changed in place. A step is terminated if the row after it is terminal.
+    """
+    offsets = offsets_of(rows)
+    firsts, lasts = offsets[:-1][rows > 0], offsets[1:][rows > 0] - 1
+    final_rows = lasts[lasts > firsts]
+    steps: dict[Path, Any] = {}
+    finals: dict[Path, Any] = {}
+    for path, column in columns.items():
+        is_step = np.ones(offsets[-1], bool)
+        is_step[firsts if path == ("terminated",) else lasts] = False
+        if isinstance(column, FrameColumn):
+            finals[path] = column.chosen(final_rows)
+            steps[path] = column.chosen(np.flatnonzero(is_step))
+        else:
+            finals[path] = column.take(final_rows, 0)
+            steps[path] = _compacted(column, is_step)
+    return steps, finals
