@@ -156,6 +156,18 @@ def test_each_episode_of_a_list_may_have_its_own_form():
     assert data["x"].values.tolist() == [1, 1, 0.5, 1, 1]
 
 
+def test_from_rollout_cuts_a_block_and_leaves_out_its_reset_rows():
+    next_obs = np.array([[1, 11], [2, 12], [5, 13], [6, 14]])
+    ended, zeros = next_obs == 2, np.zeros((4, 2))
+    data = ep.Episodes.from_rollout(
+        [0, 10], zeros, next_obs, zeros, ended, ended & False, autoreset="next_step", x=-next_obs
+    )
+    next_obs[:] = 0
+    assert [row.tolist() for row in data["obs"]] == [[0, 1], [10, 11, 12, 13], [5]]
+    assert [episode["final_obs"] for episode in data] == [2, 14, 6]
+    assert data[0]["terminated"][-1] and data[2]["x"].tolist() == [-6]
+
+
 def test_a_large_list_is_joined_in_order():
     values = np.arange(10**6)
     data = ep.Episodes.from_list({"x": part} for part in np.array_split(values, 7))

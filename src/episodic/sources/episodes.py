@@ -71,6 +71,29 @@ class Episodes(EpisodeTable):
         return cls(*parts._replace(columns=columns), metadata=metadata)
 
     @classmethod
+    def from_rollout(
+        cls,
+        obs: Nest,
+        action: Nest,
+        next_obs: Nest,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        autoreset: Any,
+        info: Any = None,
+        **extras: Nest,
+    ) -> Episodes:
+        """Copy a block [T, N, ...], as `Buffer.add_rollout` takes it, that follows `obs` [N, ...].
+
+        Episodes come in order of their beginning, and unfinished ones are truncated.
+        """
+        from episodic.sources.rollout_input import episodes_from_rollout
+
+        steps = (obs, action, next_obs, reward, terminated, truncated)
+        return cls(*episodes_from_rollout(*steps, autoreset=autoreset, info=info, **extras))
+
+    @classmethod
     def concatenate(cls, datasets: Iterable[Episodes]) -> Episodes:
         """One after another, with the metadata and the `per_episode` values that all share.
 
