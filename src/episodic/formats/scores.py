@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,30 +11,12 @@ import numpy as np
 
 from episodic.primitives.arrays import Array
 
-REFERENCES = {
-    "halfcheetah": (-280.178953, 12135.0),
-    "hopper": (-20.272305, 3234.3),
-    "walker2d": (1.629008, 4592.3),
-    "ant": (-325.6, 3879.7),
-    "antmaze": (0.0, 1.0),
-    "kitchen": (0.0, 4.0),
-    "pen": (96.262799, 3076.8331017826877),
-    "hammer": (-274.856578, 12794.134825156867),
-    "door": (-56.512833, 2880.5693087298737),
-    "relocate": (-6.425911, 4233.877797728884),
-    "maze2d-umaze-v1": (23.85, 161.86),
-    "maze2d-medium-v1": (13.13, 277.39),
-    "maze2d-large-v1": (6.7, 273.99),
-    "maze2d-umaze-dense-v1": (68.537689, 193.66285642381482),
-    "maze2d-medium-dense-v1": (44.264742, 297.4552547777125),
-    "maze2d-large-dense-v1": (30.569041, 303.4857382709002),
-}
 
-
-def normalized_score(task: str | Mapping[str, Any], returns: Any) -> Array:
+def normalized_score(task: str | os.PathLike[str] | Mapping[str, Any], returns: Any) -> Array:
     """`100 * (returns - low) / (high - low)`, not clipped.
 
     `task` is a D4RL task or file name, or the metadata of a Minari dataset, which has its own.
+    A name must be one that D4RL lists: "pen-binary-v0" is not scored as "pen" is.
 
     >>> float(normalized_score("hopper-medium-v2", 3234.3))
     100.0
@@ -45,19 +28,25 @@ def normalized_score(task: str | Mapping[str, Any], returns: Any) -> Array:
             )
         low, high = task["ref_min_score"], task["ref_max_score"]
     else:
-        low, high = REFERENCES[_task_of(task)]
+        low, high = _references_of(os.fspath(task))
     scores: Array = (np.asarray(returns, np.float64) - low) / (high - low) * 100
     return scores
 
 
-def _task_of(name: str) -> str:
-    words = re.split(r"[-_.]", name.lower())
-    if words[0] == "maze2d" and "v1" in words:
-        task = "-".join([*words[:2], *["dense"] * ("dense" in words), "v1"])
-    else:
-        task = words[0]
-    if task not in REFERENCES:
+def _references_of(task: str) -> tuple[float, float]:
+    from episodic.formats import d4rl_references  # only now, to keep `import episodic` quick
+
+    name = d4rl_references.spelling(os.path.basename(task))
+    stem = re.sub(r"\.(hdf5|h5|npz|pkl)$", "", name)
+    found = d4rl_references.by_name().get(name) or d4rl_references.by_name().get(stem, set())
+    if len(found) > 1:
         raise ValueError(
-            f"there are no reference scores for {name!r}; the tasks are {', '.join(REFERENCES)}"
+            f"there are no reference scores for {task!r} alone, as they differ between its "
+            f"versions; add one, as in {stem}-v1"
         )
-    return task
+    if not found:
+        raise ValueError(
+            f"there are no reference scores for {task!r}; give the name of one of D4RL's tasks or "
+            'files, such as "hopper", "hopper-medium-v2" or "hopper_medium-v2.hdf5"'
+        )
+    return next(iter(found))

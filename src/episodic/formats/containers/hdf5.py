@@ -112,6 +112,7 @@ class Group:
     def __init__(self, file: Hdf5, prefix: bytes, node: Any, seen: dict[int, bytes]) -> None:
         self._file, self._prefix, self._node = file, prefix, node
         self._seen = seen  # the names of the groups opened so far, by address, to catch loops
+        self._has_only_hard_links = False  # until an iteration shows it
 
     @property
     def name(self) -> str:
@@ -144,7 +145,14 @@ class Group:
 
     def __iter__(self) -> Iterator[str | int]:
         names: list[bytes] = []
-        self._node.links.iterate(names.append)
+        kinds: set[int] = set()
+
+        def visit(name: bytes, info: Any) -> None:
+            names.append(name)
+            kinds.add(info.type)
+
+        self._node.links.iterate(visit, info=True)
+        self._has_only_hard_links = kinds <= {h5l.TYPE_HARD}
         names.reverse()
         while names:
             yield _key_of(text(names.pop()))
@@ -164,7 +172,9 @@ class Group:
 
     def open_episode(self, key: str) -> Group:
         """A group of which this one keeps no trace."""
-        child = self._open_unchecked(self._link(key), {})
+        is_plain = self._has_only_hard_links and key.isidentifier()  # saves looking it up twice
+        link = Link(key.encode(), h5l.TYPE_HARD, -1) if is_plain else self._link(key)
+        child = self._open_unchecked(link, {})
         if not isinstance(child, Group):
             raise ValueError(
                 f"{text(self._prefix)}{key} must be a group, as the other episodes are"
@@ -290,20 +300,26 @@ class Dataset(Stored):
     def read_runs_into(self, runs: Iterable[Run], out: Array) -> None:
         if self.dtype.hasobject or not out.size:
             return super().read_runs_into(runs, out)
-        node, step = self._node or h5d.open(self._file.file.id, self._link), self._block_rows
+        step = self._block_rows
 
         def block_with(row: int) -> tuple[int, Array]:
             start = row - row % step
-            block = np.empty((min(step, self.shape[0] - start), *self.shape[1:]), self.dtype)
-            space = node.get_space()
-            space.select_hyperslab((start,) + (0,) * (block.ndim - 1), block.shape)
-            node.read(h5s.create_simple(block.shape), space, block, self._memory_type)
-            return start, block
+            return start, self._read_block(start, min(step, self.shape[0] - start))
 
         copy_runs(runs, out, block_with)
 
+    def _read_block(self, start: int, count: int) -> Array:
+        node = self._node or h5d.open(self._file.file.id, self._link)
+        block, space = np.empty((count, *self.shape[1:]), self.dtype), node.get_space()
+        space.select_hyperslab((start,) + (0,) * (block.ndim - 1), block.shape)
+        node.read(h5s.create_simple(block.shape), space, block, self._memory_type)
+        return block
+
     def last_row(self) -> Array:
-        return self.read()[-1:] if self.nbytes <= 2 * _BLOCK_BYTES else super().last_row()
+        if self.dtype.hasobject or self.nbytes <= _BLOCK_BYTES // 2:
+            return self.read()[-1:]
+        with blaming(self.name):
+            return self._read_block(self.shape[0] - 1, 1)
 
 
 class Strings(Stored):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -52,28 +52,32 @@ def resembles(evidence: Evidence) -> bool:
 def doubt(evidence: Evidence) -> str | None:
     """The first file is judged here, and each of the others as it is read."""
     first = _files(evidence)[0]
-    return None if _is_dreamers(first.name, evidence.at(first).arrays) else _ADVICE
+    return None if _is_dreamers(first.name, evidence.at(first).arrays, {}) else _ADVICE
 
 
-def _is_dreamers(name: str, arrays: Arrays) -> bool:
-    """Whether row 0 is a dummy. Many home-made files have these keys and a step on every row."""
+def _is_dreamers(name: str, arrays: Arrays, first_rows: Mapping[Path, Array]) -> bool:
+    """Whether row 0 is a dummy. Many home-made files have these keys and a step on every row.
+
+    `first_rows` has those that have been read already.
+    """
+
+    def starts_with_zeros(path: Path) -> bool:
+        if arrays[path].dtype.kind not in "biuf" or arrays[path].shape[:1] in ((), (0,)):
+            return False
+        row = first_rows[path] if path in first_rows else LoadOptions().read_one(arrays[path])[0]
+        return not row.any()
+
     keys = {path[0] for path in arrays}
-    actions, rewards = nest.under(arrays, "action").values(), nest.under(arrays, "reward").values()
-    if keys & _FOREIGN_KEYS or not (actions and rewards and all(map(_starts_with_zeros, rewards))):
+    actions, rewards = nest.under(arrays, "action"), nest.under(arrays, "reward")
+    if keys & _FOREIGN_KEYS or not (actions and rewards and all(map(starts_with_zeros, rewards))):
         return False
     if "discount" in keys and _EPISODE_NAME.search(name):
         return True
     # With no marker the zeros are the only sign, and action 0 of a few choices is no sign at all.
-    has_float_actions = all(array.dtype.kind == "f" for array in actions)
+    has_float_actions = all(array.dtype.kind == "f" for array in actions.values())
     if keys.isdisjoint(_MARKERS) and (keys & {*USUAL_NAMES["obs"]} or not has_float_actions):
         return False
-    return all(map(_starts_with_zeros, actions))
-
-
-def _starts_with_zeros(array: Stored) -> bool:
-    if array.dtype.kind not in "biuf" or array.shape[:1] in ((), (0,)):
-        return False
-    return not LoadOptions().read_one(array).take(0, 0).any()
+    return all(map(starts_with_zeros, actions))
 
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
@@ -83,8 +87,6 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
             arrays = npz.arrays(file, f"{file.name}:")
             fields.require(arrays, ["action", "reward"], "an episode file")
             _require_one_episode(arrays, options)
-            if options.format is None and not _is_dreamers(file.name, arrays):
-                raise ValueError(f"unlike the first file, it has no dummy first row. {_ADVICE}")
             lengths[file.name] = fields.common_rows(nest.under(arrays, "action").values()) - 1
             episodes[file.name] = arrays
 
@@ -104,6 +106,9 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
         return grouped.FIRST if path[0] in _LED_TO_ROW else grouped.LAST
 
     columns, offsets, spares = grouped.join(steps(), lengths, options, spare, threads=True)
+    for number, (name, arrays) in enumerate(episodes.items() if options.format is None else ()):
+        if not _is_dreamers(name, arrays, {path: rows[number] for path, rows in spares.items()}):
+            raise ValueError(f"{name}, unlike the first file, has no dummy first row. {_ADVICE}")
     finals = {path: rows for path, rows in spares.items() if path[0] not in _LED_TO_ROW}
     per_episode = {**labels.arrays(), "name": np.array(list(episodes), str)}
     return fields.as_episodes(

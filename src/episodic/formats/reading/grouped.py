@@ -7,7 +7,7 @@ import functools
 import itertools
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from episodic.formats.options import Item, LoadOptions
 from episodic.formats.reading import fields
 from episodic.formats.stored import Stored
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Path
 
 Arrays = dict[Path, Stored]
@@ -56,30 +56,6 @@ class EpisodeGroups(Mapping[str, Group]):
     def __len__(self) -> int:
         return len(self._names)
 
-    def lengths(self, key: str) -> Lengths:
-        """The rows of this array in each group."""
-        counts = (rows_in(group, key) for group in ahead(self.values()))
-        return Lengths(self._names, np.fromiter(counts, np.int64, len(self)))
-
-
-class Lengths(Mapping[str, int]):
-    """Numbers of steps by the episodes' names, in a tenth of the memory of a dict."""
-
-    def __init__(self, names: Array, counts: Index) -> None:
-        self._names, self._counts = names, counts
-
-    def __getitem__(self, name: str) -> int:
-        return int(self._counts[self._names == name.encode()][0])
-
-    def __iter__(self) -> Iterator[str]:
-        return map(bytes.decode, self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def values(self) -> Any:
-        return self._counts
-
 
 def episode_groups(
     parent: Group, wanted: Callable[[str], object], options: LoadOptions
@@ -115,9 +91,8 @@ def rows_in(group: Group, key: str) -> int:
 
 def extremes(lengths: Mapping[str, int]) -> list[str]:
     """The names of a shortest and a longest episode."""
-    counts = np.fromiter(lengths.values(), np.int64, len(lengths))
-    places = {int(counts.argmin()), int(counts.argmax())} if len(counts) else set()
-    return [name for place, name in enumerate(lengths) if place in places]
+    ends = [choose(lengths, key=lengths.__getitem__) for choose in (min, max) if lengths]
+    return list(dict.fromkeys(ends))
 
 
 def join(
@@ -131,7 +106,25 @@ def join(
 
     An array may have one row too many where `spare` gives FIRST or LAST, which says which it is.
     """
-    columns = _Columns(lengths, options, spare)
+    total = sum(lengths.values())
+    counted = zip(lengths, lengths.values(), episodes, strict=True)
+    return join_counted(counted, len(lengths), total, options, spare, threads)
+
+
+class WrongTotalError(ValueError):
+    """The episodes do not have the number of steps that was expected of them."""
+
+
+def join_counted(
+    episodes: Iterable[tuple[str, int, Arrays]],
+    count: int,
+    total_steps: int,
+    options: LoadOptions,
+    spare: Callable[[Path], int | None],
+    threads: bool = False,
+) -> Joined:
+    """`join`, for `count` episodes that each come with their name and their length."""
+    columns = _Columns(count, total_steps, options, spare)
     admitted = columns.admit_all(episodes)
     if threads:
         in_threads(columns.fill, list(admitted))
@@ -146,27 +139,30 @@ class _Columns:
     """The first episode fixes the fields and their shapes. A later one may widen a dtype."""
 
     def __init__(
-        self, lengths: Mapping[str, int], options: LoadOptions, spare: Callable[[Path], int | None]
+        self, count: int, total: int, options: LoadOptions, spare: Callable[[Path], int | None]
     ) -> None:
-        counts = np.fromiter(lengths.values(), np.int64, len(lengths))
-        if not (counts > 0).all():
-            raise ValueError(f"{list(lengths)[counts.argmin()]} has no steps")
-        if counts.sum(dtype=float) >= 2**62:
-            raise ValueError(f"it declares {counts.sum(dtype=float):.3g} steps")
-        self.lengths, self.options, self.spare = lengths, options, spare
-        self.offsets = offsets_of(counts)
+        self.total, self.options, self.spare = total, options, spare
+        self.offsets = np.zeros(count + 1, np.int64)
         self.columns: dict[Path, Array] = {}
         self.spares: dict[Path, Array] = {}
         self._too_wide: dict[Path, dict[int, Stored]] = {}  # these wait for `widen`
 
-    def admit_all(self, episodes: Iterable[Arrays]) -> Iterator[tuple[int, Arrays]]:
-        for number, (group, name) in enumerate(zip(episodes, self.lengths, strict=True)):
+    def admit_all(
+        self, episodes: Iterable[tuple[str, int, Arrays]]
+    ) -> Iterator[tuple[int, Arrays]]:
+        steps = 0
+        for number, (name, length, group) in enumerate(episodes):
+            if length < 1:
+                raise ValueError(f"{name} has no steps")
+            steps += length
+            if steps > self.total or (steps < self.total and number == len(self.offsets) - 2):
+                raise WrongTotalError(f"its episodes do not have {self.total:,} steps in all")
+            self.offsets[number + 1] = steps
             wanted = self.options.wanted(group)
             arrays = {path: fields.as_field(group[path], self.options) for path in wanted}
             if number and arrays.keys() != self.columns.keys():
                 where = f"{name}, unlike the first episode (see fields=),"
                 nest.require_same_paths(self.columns, arrays, where)
-            length = self.offsets.item(number + 1) - self.offsets.item(number)
             for path, array in arrays.items():
                 self._check(path, array, length)
             if number == 0:
@@ -187,12 +183,12 @@ class _Columns:
             self.options.reserve([array])
 
     def _allocate(self, first: Arrays) -> None:
-        shapes = {path: (self.offsets.item(-1), *array.shape[1:]) for path, array in first.items()}
+        shapes = {path: (self.total, *array.shape[1:]) for path, array in first.items()}
         self.options.reserve(Stored(a.name, shapes[path], a.dtype) for path, a in first.items())
         for path, array in first.items():
             self.columns[path] = self.options.empty(shapes[path], array.dtype)
             if array.shape[0] > self.offsets[1]:
-                shape = (len(self.lengths), *array.shape[1:])
+                shape = (len(self.offsets) - 1, *array.shape[1:])
                 self.spares[path] = self.options.empty(shape, array.dtype)
 
     def fill(self, episode: tuple[int, Arrays]) -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import pathlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, checked
+from episodic.formats.containers.hdf5 import Group, Unchecked, checked
 from episodic.formats.evidence import Evidence
 from episodic.formats.layouts.minari import jpeg
-from episodic.formats.layouts.minari.spaces import declared_spaces
+from episodic.formats.layouts.minari.spaces import Space, declared_spaces
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
 from episodic.formats.reading.per_episode import PerEpisode, whole_episode_paths
@@ -34,7 +36,8 @@ DERIVED: set[Path] = {("id",), ("total_steps",)} | {
     (f"rewards_{name}",) for name in ("sum", "mean", "std", "min", "max")
 }
 _EPISODE = re.compile(r"episode_[0-9]+")
-_SPARE_ROW: dict[object, int] = {"obs": grouped.LAST, "infos": grouped.FIRST}  # the reset's info
+_STEP_KEYS = (*NAMES, "truncations")
+_SAMPLED_EPISODES = 8  # whose shapes show which other arrays belong to a whole episode
 
 
 def _main_file(evidence: Evidence) -> pathlib.Path:
@@ -77,33 +80,8 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
             f"holds {groups.total}"
         )
-    lengths = groups.lengths("terminations")
-    spaces, whole = declared_spaces(metadata), _whole_episode_paths(groups, lengths)
-    labels = PerEpisode(len(groups), options)
-
-    def opened(number: int, name: str) -> dict[Path, Any]:
-        group = groups[name]
-        if not NAMES.keys() <= group.links.keys():
-            fields.require(zip(group.links), NAMES, name)
-        labels.add(number, group.attributes(skip=DERIVED | labels.left_out))
-        # A group is an episode, so truncations say nothing new.
-        arrays = group.unchecked(key for key in group.links if key != "truncations")
-        if whole:
-            own = {path: arrays.pop(path) for path in list(arrays) if path in whole}
-            labels.add_arrays(number, checked(own))
-        if moved:
-            arrays = {p[1:] if _is_moved(p, moved) else p: array for p, array in arrays.items()}
-        arrays = fields.renamed(arrays, NAMES)
-        return {path: arrays[path] for path in options.wanted(arrays)}
-
-    def episodes() -> Iterator[grouped.Arrays]:
-        for arrays in grouped.ahead(opened(*each) for each in enumerate(groups)):
-            yield {p: jpeg.decoded(a, spaces.get(p)) for p, a in checked(arrays).items()}
-
-    def spare(path: Path) -> int | None:
-        return grouped.FIRST if path[0] in moved else _SPARE_ROW.get(path[0])
-
-    columns, offsets, spares = grouped.join(grouped.ahead(episodes()), lengths, options, spare)
+    episodes = _Episodes(groups, declared_spaces(metadata), moved, options)
+    columns, offsets, spares = episodes.join(metadata.get("total_steps"))
     finals = nest.under(spares, "obs")
     if finals.keys() != nest.under(columns, "obs").keys():
         raise ValueError("observations must have one row more than their episode has steps")
@@ -112,20 +90,76 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
         for path, rows in nest.under(spares, "infos").items()
         if nest.name_of(path) not in padded
     }
-    per_episode = _with_unsigned_seeds(labels.arrays()) | nest.unflatten(resets)
+    per_episode = _with_unsigned_seeds(episodes.labels.arrays()) | nest.unflatten(resets)
     return fields.as_episodes(columns, offsets, finals, metadata=metadata, per_episode=per_episode)
 
 
-def _is_moved(path: Path, moved: list[str]) -> bool:
-    return path[0] == "infos" and len(path) > 1 and path[1] in moved
+class _Episodes:
+    """Reads the groups, of which only a few are open at a time."""
+
+    def __init__(
+        self,
+        groups: grouped.EpisodeGroups,
+        spaces: Mapping[Path, Space],
+        moved: list[str],
+        options: LoadOptions,
+    ) -> None:
+        self._groups, self._spaces, self._moved, self._options = groups, spaces, moved, options
+        self.labels = PerEpisode(len(groups), options)
+        samples = [
+            (group.arrays(key for key in group if key not in _STEP_KEYS), _length_of(group))
+            for group in itertools.islice(groups.values(), _SAMPLED_EPISODES)
+        ]
+        self._whole_episode_paths = whole_episode_paths(samples)
+
+    def join(self, declared_steps: Any) -> grouped.Joined:
+        """The metadata's count of steps, if it is right, saves opening every group twice."""
+        reserved = self._options.declared
+        if type(declared_steps) is int and len(self._groups) == self._groups.total:
+            with contextlib.suppress(grouped.WrongTotalError):
+                return self._join(declared_steps)
+        self._options.declared = reserved
+        return self._join(sum(map(_length_of, grouped.ahead(self._groups.values()))))
+
+    def _join(self, steps: int) -> grouped.Joined:
+        opened = grouped.ahead(itertools.starmap(self._opened, enumerate(self._groups)))
+        episodes = grouped.ahead(itertools.starmap(self._checked, opened))
+        return grouped.join_counted(episodes, len(self._groups), steps, self._options, self._spare)
+
+    def _spare(self, path: Path) -> int | None:
+        """Which row is the one more than the steps: the final observation, or the reset's info."""
+        if path[0] == "obs":
+            return grouped.LAST
+        return grouped.FIRST if path[0] == "infos" or path[0] in self._moved else None
+
+    def _opened(self, number: int, name: str) -> tuple[str, dict[Path, Unchecked]]:
+        group = self._groups[name]
+        if not NAMES.keys() <= group.links.keys():
+            fields.require(zip(group.links), NAMES, name)
+        self.labels.add(number, group.attributes(skip=DERIVED | self.labels.left_out))
+        # A group is an episode, so truncations say nothing new.
+        arrays = group.unchecked(key for key in group.links if key != "truncations")
+        if self._whole_episode_paths:
+            own = {p: arrays.pop(p) for p in list(arrays) if p in self._whole_episode_paths}
+            self.labels.add_arrays(number, checked(own))
+        if self._moved:
+            arrays = {self._unmoved(path): array for path, array in arrays.items()}
+        arrays = fields.renamed(arrays, NAMES)
+        return name, {path: arrays[path] for path in self._options.wanted(arrays)}
+
+    def _unmoved(self, path: Path) -> Path:
+        return path[1:] if path[0] == "infos" and len(path) > 1 and path[1] in self._moved else path
+
+    def _checked(self, name: str, opened: dict[Path, Unchecked]) -> tuple[str, int, grouped.Arrays]:
+        arrays = {p: jpeg.decoded(a, self._spaces.get(p)) for p, a in checked(opened).items()}
+        terminations = arrays.get(("terminated",))
+        if terminations is None or not terminations.shape:
+            raise ValueError(f"{name}/terminations must be an array with a row for each step")
+        return name, terminations.shape[0], arrays
 
 
-def _whole_episode_paths(groups: Mapping[str, Group], lengths: Mapping[str, int]) -> set[Path]:
-    samples = []
-    for name in grouped.extremes(lengths):
-        others = [key for key in groups[name] if key not in (*NAMES, "truncations")]
-        samples.append((groups[name].arrays(others), lengths[name]))
-    return whole_episode_paths(samples)
+def _length_of(group: Group) -> int:
+    return grouped.rows_in(group, "terminations")
 
 
 def _with_unsigned_seeds(labels: dict[str, Nest]) -> dict[str, Nest]:
