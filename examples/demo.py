@@ -49,7 +49,7 @@ def show(path):
     print(f"The first starts at timestep {timestep} of episode {episode}.")
 
     began, count = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < 0.5:
+    while (elapsed := time.perf_counter() - began) < 0.25:
         count += len(sampler.sample(256)["id"])
     print(f"\nSampling rate: {count / elapsed:,.0f} windows a second.")
 

@@ -1,13 +1,15 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
 from saved_run import make_run
-from support import assert_same, flat_arrays, run_python, sample_file, write_hdf5
+from support import ROOT, assert_same, flat_arrays, run_python, sample_file, write_hdf5
 
 import episodic as ep
 from episodic.cli import main
@@ -165,3 +167,80 @@ def test_the_core_imports_no_extra_and_a_missing_one_names_its_install_command()
     assert all(
         f'pip install ".[{extra}]"' in printed for extra in ("gymnasium", "torch", "jax", "sb3")
     )
+
+
+def wandering(resets, count=300):
+    """A walk that leaps at each reset, and has three terminals in a row in its first episode."""
+    rows = np.arange(count)
+    position = np.sin(rows / 20) + 5.0 * np.searchsorted(resets, rows, "right")
+    arrays = {"observations": position[:, None], "terminals": np.isin(rows, [50, 51, 52])}
+    return arrays | {"actions": rows, "rewards": rows}
+
+
+@pytest.mark.parametrize(("resets", "lengths"), [([], 300), ([100, 200], 100)])
+def test_the_advice_works_on_a_file_with_no_timeouts(cli, resets, lengths):
+    write_hdf5("maze.hdf5", wandering(resets))
+    advice = re.search(r"\((--split.*?)\)", cli("check", "maze.hdf5")[1])[1].split()
+    assert cli("check", "maze.hdf5", *advice)[0] == 0
+    assert json.loads(cli("info", "maze.hdf5", "--json", *advice)[1])["lengths"]["max"] == lengths
+
+
+def test_no_option_is_advised_that_would_not_help(cli):
+    write_hdf5("uneven.hdf5", wandering([100, 170]))
+    assert "--split" not in cli("check", "uneven.hdf5")[1]
+    cli("convert", "uneven.hdf5", "ours.h5")
+    assert "repeated_terminals" in kinds(cli, "ours.h5")
+    assert "split" not in cli("check", "ours.h5")[1]
+
+
+def test_liberos_alignment_is_pointed_out_and_its_rows_are_kept(cli):
+    write_hdf5("libero.hdf5", {"data/demo_0/actions": [1, 2], "data/demo_0/obs/x": [10, 20]})
+    with h5py.File("libero.hdf5", "a") as file:
+        file["data"].attrs["bddl_file_name"] = "task.bddl"
+    for command in ("info", "check"):
+        status, text, _ = cli(command, "libero.hdf5")
+        assert status == 0 and "LIBERO" in text and "recorded after its row's action" in text
+    assert ep.load("libero.hdf5")["obs/x"].values.tolist() == [10, 20]
+
+
+def test_keys_and_episodes_are_options_of_every_command(cli):
+    np.savez("mine.npz", obs=np.arange(6), acts=np.arange(6), dones=[1, 0, 1, 0, 0, 1])
+    assert '"action": "acts", "terminated": "dones"' in cli("info", "mine.npz")[2]
+    keys = ["--keys", "action=acts,terminated=dones"]
+    assert "2 episodes, 5 steps" in cli("info", "mine.npz", *keys, "--episodes", "1:")[1]
+    assert cli("convert", "mine.npz", "out.h5", *keys, "--episodes", "2,0")[0] == 0
+    assert ep.load("out.h5").lengths.tolist() == [3, 1]
+    assert "last_row= does not apply" in cli("info", "toy.hdf5", "--last-row", "step")[2]
+
+
+def test_convert_writes_npz_under_that_name_or_refuses(cli):
+    for to in ([], ["--to", "episodic"], ["--to", "minari"]):
+        assert cli("convert", "toy.hdf5", "x.npz", *to)[0] == 2 and not os.path.exists("x.npz")
+    assert cli("convert", "toy.hdf5", "x.npz", "--to", "d4rl")[0] == 0
+    with np.load("x.npz") as file:
+        assert_same(dict(file), flat_arrays())
+
+
+@pytest.mark.parametrize(
+    "rewards",
+    [[0.1, 0.2, 0.3, 0, 0, 0], [1e17, 0, 1e17, 0, 0, 0], [np.nan, 0, np.inf, 0, 0, 0]],
+    ids=["rounding", "large", "not finite"],
+)
+def test_plot_draws_returns_that_are_all_but_equal(cli, rewards):
+    write_hdf5("flat.hdf5", flat_arrays() | {"rewards": rewards})
+    assert cli("plot", "flat.hdf5") == (0, "wrote flat.png\n", "")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *["antmaze-large-play-v0", "antmaze-medium-diverse-v0", "door-human-v1", "empty_traj"],
+        *["halfcheetah_medium-v2", "hopper_medium", "hopper_medium_replay-v1"],
+        "maze2d-umaze-v1-sparse",
+    ],
+)
+def test_the_demo_runs_on_every_real_d4rl_file(name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["demo.py", str(sample_file(f"d4rl/{name}.hdf5"))])
+    runpy.run_path(str(ROOT / "examples" / "demo.py"))
+    printed = capsys.readouterr().out
+    assert ("0 episodes" if name == "empty_traj" else "windows a second") in printed

@@ -175,7 +175,7 @@ MUTATE = """
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 @pytest.mark.parametrize("layout", ["episodic", "d4rl", "minari", "robomimic", "npz", "dreamer"])
 def test_mutated_files_load_cleanly_or_are_refused(tmp_path, layout):
-    path = tmp_path / "data.npz"
+    path = tmp_path / ("data-v0" if layout == "minari" else "data.npz")
     if layout in ("episodic", "minari"):
         ep.save(path, ep.Episodes.from_list([nested(2), nested(3)]), layout)
         path = path / "data" / "main_data.hdf5" if layout == "minari" else path

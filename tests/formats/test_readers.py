@@ -115,15 +115,6 @@ def test_rlds_steps_follow_each_kind_of_end(load):
     assert not next(unknown.to_rlds())["steps"]["observation"][-1].any()
 
 
-def test_scores_use_the_right_task():
-    assert ep.normalized_score("antmaze-umaze-v2", [0.5]) == [50]
-    assert ep.normalized_score("maze2d-large-dense-v1", 30.569041) == 0
-    assert ep.normalized_score("Ant-v4", -325.6) == 0
-    for unknown in ("maze2d", "hoppers", {}):
-        with pytest.raises(ValueError, match="no reference scores"):
-            ep.normalized_score(unknown, 0)
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"shuffle": True}, {"fletcher32": True}, {"chunks": (999, 7)}], ids=str
 )

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
+from minari.dataset._storages.hdf5_storage import encode_frame
 from support import assert_same, model_of, nested, sample_file
 
 import episodic as ep
@@ -184,3 +185,124 @@ def test_we_read_minaris_jpeg_frames_and_text(tmp_path, spread):
     assert data["infos/t"].values.tolist() == [1, 2, 3] and data.per_episode["reset_infos"][
         "t"
     ] == [0]
+
+
+def simple(**fields):
+    episode = {"obs": np.arange(3.0), "action": [0, 1], "reward": [1.0, 2.0]} | fields
+    return ep.Episodes.from_list([episode, episode])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"obs": ["go", "", "stöp"], "action": ["a", "bc"], "infos": {"said": ["x", "yz"]}},
+        {"action": np.array([0, 255], np.uint8)},
+        {"action": np.array([-128, 127], np.int8)},
+        {"action": np.array([-(2**63), 2**63 - 1])},
+        {"action": np.array([0, 2**64 - 1], np.uint64)},
+        {"obs": np.ones((3, 2), bool), "action": [True, False], "value": [0.5, 1.5]},
+    ],
+    ids=["text", "uint8", "int8", "int64", "uint64", "bool"],
+)
+def test_minari_lists_loads_and_samples_any_dtype(tmp_path, fields):
+    data = simple(**fields)
+    ep.save(tmp_path / "any-v0", data, "minari")
+    assert list(minari.list_local_datasets()) == ["any-v0"]
+    dataset = minari.load_dataset("any-v0")
+    assert_minari_reads(dataset, data)
+    (episode,) = dataset.sample_episodes(1)
+    assert all(len(rows) == 3 for rows in (episode.infos or {}).values())
+    if dataset.action_space.shape != () or isinstance(dataset.action_space, spaces.Discrete):
+        assert all(map(dataset.action_space.contains, episode.actions))
+    assert_same(steps_of(ep.load(tmp_path / "any-v0")), steps_of(data))
+
+
+def test_infos_begin_with_the_resets_and_labels_become_attributes(tmp_path):
+    labels = {
+        "reset_infos": {"said": np.array(["hello", "hi"])},
+        "task": np.array(["open", "shut"]),
+        "options": {"goal": np.eye(2)},
+    }
+    data = ep.Episodes(*simple(infos={"said": ["x", "y"], "t": [1, 2]}).parts, per_episode=labels)
+    ep.save(tmp_path / "said-v0", data, "minari")
+    dataset = minari.load_dataset("said-v0")
+    assert dataset[1].infos["said"].tolist() == [b"hi", b"x", b"y"]
+    assert dataset[1].infos["t"].tolist() == [0, 1, 2]
+    (about,) = dataset.storage.get_episode_metadata([1])
+    assert about["task"] == "shut" and about["options"]["goal"].tolist() == [0, 1]
+    back = ep.load(tmp_path / "said-v0")
+    assert back.per_episode["reset_infos"].keys() == {"said"}
+    assert back.per_episode["task"].tolist() == ["open", "shut"]
+
+
+def test_a_declared_space_is_kept_only_while_the_values_fit(tmp_path):
+    ep.save(tmp_path / "two-v0", simple(), "minari")
+    more = ep.load(tmp_path / "two-v0").with_fields(action=[0, 1, 2, 5])
+    ep.save(tmp_path / "six-v0", more, "minari")
+    assert minari.load_dataset("six-v0").action_space == spaces.Discrete(6)
+
+
+def test_a_dataset_in_a_namespace_is_listed(tmp_path):
+    ep.save(tmp_path / "a" / "b" / "mine-v0", simple(), "minari")
+    assert list(minari.list_local_datasets()) == ["a/b/mine-v0"]
+    assert minari.namespace.list_local_namespaces() == ["a", "a/b"]
+    assert minari.load_dataset("a/b/mine-v0").spec.namespace == "a/b"
+
+
+@pytest.mark.parametrize("name", ["mine", "my.data-v0", "a/mine-v0", "data/mine-v0"])
+def test_a_name_that_would_stop_minari_listing_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="Minari (needs a name|cannot have the namespace)"):
+        ep.save(tmp_path / name, simple(), "minari")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["long.hdf5", "long.npz", "long-v0"])
+def test_an_episode_of_several_pieces_is_written_whole(tmp_path, name):
+    frames = np.arange(4, dtype=np.uint8)[:, None] * np.ones(3_000_000, np.uint8)
+    data = ep.Episodes.from_list([{"obs": [0, 1, 2, 3], "action": [0, 1, 2], "reward": [1, 2, 3]}])
+    data = data.with_fields(wide=frames[1:])
+    data = data if name == "long-v0" else data.map_obs(lambda obs: frames[obs])
+    ep.save(tmp_path / name, data, "minari" if name == "long-v0" else "d4rl")
+    assert_same(steps_of(ep.load(tmp_path / name)), steps_of(data))
+
+
+def test_a_name_that_ends_in_npz_holds_npz_or_is_refused(tmp_path):
+    data = simple(infos={"said": ["x", "yz"]})
+    data.metadata["name"] = "toy"
+    with pytest.raises(ValueError, match="named as an npz file"):
+        ep.save(tmp_path / "x.npz", data)
+    ep.save(tmp_path / "x.npz", data, "d4rl")
+    with np.load(tmp_path / "x.npz") as file:
+        assert file["next_observations"].tolist() == [1, 2, 1, 2]
+    assert_same(ep.load(tmp_path / "x.npz"), data)
+
+
+def test_an_option_of_another_format_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="fps= does not apply to the d4rl format"):
+        ep.save(tmp_path / "x.hdf5", simple(), "d4rl", fps=30)
+
+
+@pytest.mark.parametrize("key", ["observations", "infos/ram"])
+@pytest.mark.parametrize("spread", [1, 255], ids=["one size", "varying sizes"])
+def test_a_vector_that_minari_0_5_3_stored_as_jpeg_is_refused(tmp_path, key, spread):
+    rows = np.random.default_rng(0).integers(spread, size=(3, 3), dtype=np.uint8)
+    ep.save(tmp_path / "ram-v0", simple(obs=rows)[:1], "minari")
+    files = [encode_frame(row) for row in rows]
+    with h5py.File(tmp_path / "ram-v0" / "data" / "main_data.hdf5", "a") as file:
+        file["episode_0"].pop(key, None)
+        dtype = None if spread == 1 else h5py.vlen_dtype(np.uint8)
+        file["episode_0"].create_dataset(key, data=files, dtype=dtype)
+    with pytest.raises(ep.FormatError, match=f"{key} is not declared as an image.*fields="):
+        ep.load(tmp_path / "ram-v0")
+    assert ep.load(tmp_path / "ram-v0", fields=["action"]).num_steps == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_metadata_saved_on_windows_loads_the_same(tmp_path, encoding):
+    data = simple()
+    data.metadata["author"] = ["Zoë"]
+    ep.save(tmp_path / "toy-v0", data, "minari")
+    before, file = ep.load(tmp_path / "toy-v0"), tmp_path / "toy-v0" / "data" / "metadata.json"
+    text = json.dumps(json.loads(file.read_text()), indent=2, ensure_ascii=False)
+    file.write_text(text, encoding, newline="\r\n")
+    assert_same(ep.load(tmp_path / "toy-v0"), before)

@@ -22,14 +22,14 @@ from episodic.sampling.sampler import Sampler
 from episodic.sources.buffer import Buffer
 from episodic.sources.episodes import Episodes
 
-_FORMAT_OPTIONS = ("keys", "split", "max_episode_steps", "mask", "last_row")
+_FORMAT_OPTIONS = ("keys", "split", "max_episode_steps", "mask", "last_row", "folder")
 
 
 def info(arguments: Namespace) -> int:
     """Show the fields, counts, lengths and returns, and how episodes end."""
     data, options = _load(arguments)
     facts = summary.facts(data, options.format_read)
-    facts["findings"] = [finding._asdict() for finding in findings(data, options.notes)]
+    facts["findings"] = [finding._asdict() for finding in findings(data, options)]
     _show(
         json.dumps(facts, indent=2).splitlines()
         if arguments.json
@@ -41,7 +41,7 @@ def info(arguments: Namespace) -> int:
 def check(arguments: Namespace) -> int:
     """Look for faults in the data, and say what to do about each. Exits with 1 if there is one."""
     data, options = _load(arguments)
-    found = findings(data, options.notes)
+    found = findings(data, options)
     if arguments.json:
         _show(json.dumps([finding._asdict() for finding in found], indent=2).splitlines())
     elif found:
@@ -53,13 +53,21 @@ def check(arguments: Namespace) -> int:
 
 def convert(arguments: Namespace) -> int:
     """Write a dataset in another format. It need not fit in memory."""
-    output = _free(arguments.output, arguments)
+    # Minari's writer makes the folders of a namespace itself.
+    output = _output_path(arguments.output, arguments, needs_folder=arguments.to != "minari")
     if arguments.to == "episodic":
         saving.require_not_npz(output)
-    data, _ = _load(arguments, scratch=output.resolve().parent)
+    nearest_folder = next(folder for folder in output.resolve().parents if folder.is_dir())
+    data, _ = _load(arguments, scratch=nearest_folder)
     with _progress("writing") as progress:
         saving.save(
-            output, data, arguments.to, lossy=arguments.lossy, fps=arguments.fps, progress=progress
+            output,
+            data,
+            arguments.to,
+            lossy=arguments.lossy,
+            link=arguments.link,
+            fps=arguments.fps,
+            progress=progress,
         )
     _show([f"wrote {len(data):,} episodes, {data.num_steps:,} steps, to {output}"])
     return 0
@@ -70,7 +78,7 @@ def plot(arguments: Namespace) -> int:
     from episodic.cli.figure import figure
 
     name = pathlib.Path(arguments.file).resolve()
-    output = _free(arguments.output or f"{name.stem}.png", arguments)
+    output = _output_path(arguments.output or f"{name.stem}.png", arguments)
     drawn = figure(_load(arguments)[0], arguments.episode, name.name)
     with atomic.replacing(output) as new, atomic.drafting(new) as draft:
         drawn.savefig(draft.file, format=output.suffix[1:] or "png")
@@ -83,11 +91,11 @@ def _show(lines: Any) -> None:
         print(printable(line))
 
 
-def _free(path: str, arguments: Namespace) -> pathlib.Path:
+def _output_path(path: str, arguments: Namespace, needs_folder: bool = True) -> pathlib.Path:
     output = pathlib.Path(path)
     if os.path.lexists(output) and not arguments.force:
         raise FileExistsError(f"{output} exists; pass --force to replace it")
-    if not output.resolve().parent.is_dir():
+    if needs_folder and not output.resolve().parent.is_dir():
         raise FileNotFoundError(f"there is no folder {output.parent} to write in")
     return output
 

@@ -76,6 +76,9 @@ def _parser() -> argparse.ArgumentParser:
             "--max-episode-steps", type=int, metavar="N", help="D4RL: also cut every N steps"
         )
         reading.add_argument("--mask", help="robomimic: only this mask's demonstrations")
+        reading.add_argument(
+            "--folder", help="our format: keep a saved buffer's fields in files here"
+        )
         reading.add_argument("--key", help="our format: the entry of a saved dict to use")
         reading.add_argument(
             "--max-bytes", type=float, metavar="N", help="the largest declared size to accept"
@@ -91,6 +94,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     convert.add_argument(
         "--lossy", action="store_true", help="leave out what that format cannot hold"
+    )
+    convert.add_argument(
+        "--link",
+        action="store_true",
+        help="our format: name the frames' files instead of copying them",
     )
     convert.add_argument("--fps", type=_number, help="LeRobot: the steps in a second")
     plot.add_argument("-o", "--output", help="a .png, .svg or .pdf; by default NAME.png, here")

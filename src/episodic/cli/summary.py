@@ -41,6 +41,7 @@ def facts(data: Episodes, format: str) -> dict[str, Any]:
             "truncated": len(data) - terminated,
             "unknown_final_obs": int(np.count_nonzero(~data.final_obs_known)),
         },
+        "per_episode": [nest.name_of(path) for path in nest.flatten(data.per_episode)],
         "metadata": list(data.metadata),
     }
 
@@ -81,6 +82,8 @@ def lines(name: str, facts: dict[str, Any]) -> Iterator[str]:
             )
             yield f"{key:<9}{', '.join(figures)}"
     yield "endings  {terminated:,} terminated, {truncated:,} truncated".format(**facts["endings"])
+    if facts["per_episode"]:
+        yield f"for each episode: {', '.join(facts['per_episode'])}"
     if facts["metadata"]:
         yield f"metadata {', '.join(facts['metadata'])}"
     for finding in facts.get("findings", ()):

@@ -46,6 +46,7 @@ class LoadOptions:
 
     declared: int = 0  # the bytes reserved so far
     format_read: str = ""
+    split_flags: tuple[str, ...] | None = None  # a flat file's flags; None if split= cannot cut it
     arrangement: Index | None = None  # see `indices_to_read`
     notes: list[Note] = field(default_factory=list)  # `episodic info` and `check` show these
 

@@ -342,9 +342,8 @@ def text(value: bytes | str) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-@functools.lru_cache(1024)
 def _key_of(part: str) -> str | int:
-    place = _TUPLE_PLACE.fullmatch(part)
+    place = _TUPLE_PLACE.fullmatch(part) if part[:1] == "_" else None
     return int(place[1]) if place else part
 
 

@@ -81,8 +81,9 @@ def _is_dreamers(name: str, arrays: Arrays, first_rows: Mapping[Path, Array]) ->
 
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
-    episodes, lengths = {}, {}
-    for file in options.chosen(_files(evidence)):
+    files, episodes, lengths = _files(evidence), {}, {}
+    names = np.array([file.name for file in files])[options.indices_to_read(len(files))]
+    for file in options.chosen(files):
         with blaming(file.name):
             arrays = npz.arrays(file, f"{file.name}:")
             fields.require(arrays, ["action", "reward"], "an episode file")
@@ -110,7 +111,7 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
         if not _is_dreamers(name, arrays, {path: rows[number] for path, rows in spares.items()}):
             raise ValueError(f"{name}, unlike the first file, has no dummy first row. {_ADVICE}")
     finals = {path: rows for path, rows in spares.items() if path[0] not in _LED_TO_ROW}
-    per_episode = {**labels.arrays(), "name": np.array(list(episodes), str)}
+    per_episode = {**labels.arrays(), "name": names}
     return fields.as_episodes(
         columns, offsets, finals, per_episode=per_episode | fields.final_rows(finals)
     )

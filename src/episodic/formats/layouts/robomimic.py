@@ -6,13 +6,14 @@ A group is an episode, and `dones` is a flag on each step.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, checked, plain
+from episodic.formats.containers.hdf5 import Group, Unchecked, checked, plain
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
@@ -23,6 +24,7 @@ from episodic.primitives import nest
 from episodic.primitives.nest import Path
 from episodic.sources.episodes import Episodes
 
+Opened = dict[Path, Unchecked]
 NAMES = {"actions": "action", "rewards": "reward", "dones": "terminated"}
 _STEP_KEYS = (*NAMES, "obs", "next_obs", "states")
 
@@ -47,30 +49,32 @@ def read(evidence: Evidence, options: LoadOptions, mask: str | None = None) -> E
     labels, last_rows = PerEpisode(len(groups), options), PerEpisode(len(groups), options)
     known = np.zeros(len(groups), bool)
 
+    def opened(number: int, group: Group) -> tuple[int, Opened, Opened]:
+        """The chosen fields, and the `next_obs` of the chosen observations if it has them all."""
+        arrays = group.unchecked(key for key in group.links if key not in empty_keys)
+        own = checked({path: arrays.pop(path) for path in list(arrays) if path in whole})
+        labels.add_arrays(number, {path: a for path, a in own.items() if _has_values(a)})
+        labels.add(number, group.attributes(skip=labels.left_out))
+        next_obs = {("obs", *p[1:]): arrays.pop(p) for p in nest.under(arrays, "next_obs")}
+        arrays = fields.renamed(arrays, NAMES)
+        chosen = {path: arrays[path] for path in options.wanted(arrays)}
+        obs = nest.under(chosen, "obs")
+        known[number] = bool(obs) and obs.keys() <= next_obs.keys()
+        return number, chosen, {path: next_obs[path] for path in obs if known[number]}
+
     def demonstrations() -> Iterator[grouped.Arrays]:
-        for number, group in enumerate(groups.values()):
-            unchecked = group.unchecked(key for key in group.links if key not in empty_keys)
-            own = checked({path: unchecked.pop(path) for path in list(unchecked) if path in whole})
-            labels.add_arrays(number, {path: a for path, a in own.items() if _has_values(a)})
-            labels.add(number, group.attributes(skip=labels.left_out))
-            next_obs = {
-                ("obs", *path[1:]): unchecked.pop(path)
-                for path in nest.under(unchecked, "next_obs")
-            }
-            named = fields.renamed(unchecked, NAMES)
-            arrays = checked({path: named[path] for path in options.wanted(named)})
+        all_opened = grouped.ahead(itertools.starmap(opened, enumerate(groups.values())))
+        all_checked = ((n, checked(chosen), checked(pairs)) for n, chosen, pairs in all_opened)
+        for number, arrays, next_obs in grouped.ahead(all_checked):
             yield arrays  # after which their sizes are known to be safe
-            obs = nest.under(arrays, "obs")
-            known[number] = bool(obs) and obs.keys() <= next_obs.keys()
-            for path, array in checked({p: next_obs[p] for p in obs if known[number]}).items():
-                last_rows.add(number, {path: _last_row(array, obs[path], options)})
+            rows = {path: _last_row(next_obs[path], arrays[path], options) for path in next_obs}
+            last_rows.add(number, rows)
 
     columns, offsets, _ = grouped.join(demonstrations(), lengths, options, lambda path: None)
-    names = list(groups)
     per_episode = labels.arrays() | {
-        "name": np.array(names, str),
+        "name": groups.names,
         "mask": {
-            key: np.array([n in listed for n in names], bool) for key, listed in masks.items()
+            key: np.array([n in listed for n in groups], bool) for key, listed in masks.items()
         },
     }
     return fields.as_episodes(

@@ -71,13 +71,7 @@ def read(
         if path[0] == "metadata" or (path[0] not in _NAMES and array.shape[:1] != action.shape[:1])
     }
     flags = {name: arrays.pop((name,)) for name in _FLAGS if (name,) in arrays}
-    named = options.fields or []
-    if named:
-        options.fields = [name for name in named if not _is_among(others, name)]
-    try:
-        steps = flat.Steps(arrays, flags, options)
-    finally:
-        options.fields = named or options.fields
+    steps = flat.Steps(arrays, flags, options, not_steps=others)
 
     ends = _ends(steps, action, "is_first" in flags)
     if split is None and not {"truncated", "is_first"} & {*flags, *keys}:
@@ -86,8 +80,8 @@ def read(
 
     about = {p: a for p, a in others.items() if p[0] == "metadata" or not a.shape}
     labels = {p: a for p, a in others.items() if p not in about and a.shape[0] == cut.total}
-    for path in others.keys() - about.keys() - labels.keys():
-        if options.fields is None or any(nest.prefix_named(path, name) for name in named):
+    for path in options.wanted([*arrays, *others]):
+        if path in others and path not in about and path not in labels:
             raise ValueError(
                 f"{others[path].name} has {others[path].shape[0]:,} rows, for {steps.count:,} "
                 f"steps in {cut.total:,} episodes; leave it out with fields="
@@ -111,10 +105,6 @@ def _checked_keys(keys: Keys) -> Keys:
             f"keys= maps our names to the file's, and {ours!r} is none of {', '.join(_NAMES)}"
         )
     return keys
-
-
-def _is_among(arrays: Mapping[Path, Stored], name: str) -> bool:
-    return any(nest.prefix_named(path, name) for path in arrays)
 
 
 def _arrays_of_folder(evidence: Evidence) -> dict[Path, Stored]:
@@ -169,10 +159,8 @@ def _require_all_ends(
     if key is None:
         return
     call = suggested_keys([nest.name_of(path) for path in stored], keys)
-    if f'"{key}"' not in call:
-        is_flag = key in USUAL_NAMES["terminated"] + USUAL_NAMES["truncated"]
-        call = suggested_keys(["obs", "action"], {**keys, "truncated": key})
-        call = call if is_flag else "split= a boolean array of the ends"
+    if f'"{key}"' not in call:  # such as a column of episode numbers
+        call = "split= a boolean array of the ends"
     raise ValueError(
         f"{key} ends episodes where no flag does; pass {call}, or if it marks no ends, add "
         '"truncated": None to keys='

@@ -38,14 +38,20 @@ class Steps:
 
     `arrays` have our names, and may include `next_obs`. `flags` are the arrays that mark where
     episodes end, by any names, of which "terminated" and "truncated" mean what they do in ours.
+    `not_steps` are the file's other arrays, which `fields` may name too.
     """
 
     def __init__(
-        self, arrays: Mapping[Path, Stored], flags: Mapping[str, Stored], options: LoadOptions
+        self,
+        arrays: Mapping[Path, Stored],
+        flags: Mapping[str, Stored],
+        options: LoadOptions,
+        not_steps: Collection[Path] = (),
     ) -> None:
-        self._options = options
+        self._options, options.split_flags = options, tuple(flags)
         next_obs = nest.under(arrays, "next_obs")
-        self._wanted = options.wanted(path for path in arrays if path not in next_obs)
+        named = options.wanted(path for path in [*arrays, *not_steps] if path not in next_obs)
+        self._wanted = [path for path in named if path in arrays]
         # Observations also decide where episodes end, which must not depend on `fields`.
         self._pairs = [*nest.under(arrays, "obs"), *next_obs] if next_obs else []
         self._arrays = {

@@ -43,9 +43,13 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
 class EpisodeGroups(Mapping[str, Group]):
     """Groups by name, each opened anew when it is asked for, as an open one takes kilobytes."""
 
-    def __init__(self, parent: Group, names: list[str], total: int) -> None:
-        self._parent, self._names = parent, np.array([name.encode() for name in names], bytes)
+    def __init__(self, parent: Group, names: Array, total: int) -> None:
+        self._parent, self._names = parent, names  # as UTF-8
         self.total = total  # in the file, whichever `episodes=` picks
+
+    @property
+    def names(self) -> Array:
+        return np.array(list(self), f"U{self._names.itemsize}")
 
     def __getitem__(self, name: str) -> Group:
         return self._parent.open_episode(name)
@@ -74,8 +78,9 @@ def episode_groups(
 
     names = [name for name in names if is_group(name) and wanted(name)]
     names.sort(key=in_number_order)
-    chosen = names if options.episodes is None else options.chosen(names)
-    return EpisodeGroups(parent, chosen, len(names))
+    width = max((len(name.encode()) for name in names), default=1)
+    encoded = np.fromiter(map(str.encode, names), f"S{width}")
+    return EpisodeGroups(parent, encoded[options.indices_to_read(len(names))], len(names))
 
 
 def rows_in(group: Group, key: str) -> int:

@@ -44,6 +44,7 @@ def suggested_keys(keys: Collection[object], known: Mapping[str, str | None]) ->
     """
     suggested = dict(known)
     for ours, names in USUAL_NAMES.items():
+        names += ("done", "dones") if ours == "truncated" else ()  # beside a key for terminals
         unused = [name for name in names if name in keys and name not in suggested.values()]
         if ours not in suggested and ours not in keys and (unused or ours in ("obs", "action")):
             suggested[ours] = unused[0] if unused else "..."

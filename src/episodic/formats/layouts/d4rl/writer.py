@@ -79,7 +79,9 @@ def _rows(column: Array, rows: slice) -> Array:
 
 
 def _next_rows(column: Array, finals: Array, last: Index, rows: slice) -> Array:
-    values = column.take(np.minimum(np.arange(rows.start, rows.stop) + 1, len(column) - 1), 0)
+    values: Array = column.take(
+        np.minimum(np.arange(rows.start, rows.stop) + 1, len(column) - 1), 0
+    )
     ending = slice(*last.searchsorted([rows.start, rows.stop]))
     values[last[ending] - rows.start] = finals[ending]
     return values
