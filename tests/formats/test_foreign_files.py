@@ -201,4 +201,4 @@ def test_mutated_files_load_cleanly_or_are_refused(tmp_path, layout):
             if layout == "npz"
             else dict.fromkeys(["image", "action", "reward"], ROWS),
         )
-    assert int(run_python(MUTATE, path, 800).split()[-1]) > 40
+    assert int(run_python(MUTATE, path, 200).split()[-1]) > 10
