@@ -20,9 +20,9 @@ def as_dict(env):
     )
 
 
-def trained(algorithm, name, wrapper=None, normalize=False, steps=120, **options):
+def trained(algorithm, name, wrapper=None, normalize=False, steps=120, count=2, **options):
     envs = make_vec_env(
-        lambda: gym.make(name, max_episode_steps=17), 2, seed=0, wrapper_class=wrapper
+        lambda: gym.make(name, max_episode_steps=17), count, seed=0, wrapper_class=wrapper
     )
     envs = VecNormalize(envs, clip_reward=0.5) if normalize else envs
     policy = "MultiInputPolicy" if wrapper else "MlpPolicy"
@@ -47,7 +47,9 @@ def distinct_rows(model):
     [
         (DQN, "CartPole-v1", {}, 1),
         (DQN, "CartPole-v1", {"wrapper": as_dict}, 1),
+        (DQN, "CartPole-v1", {"wrapper": as_dict, "count": 1}, 1),
         (DQN, "CartPole-v1", {}, 3),
+        (SAC, "Pendulum-v1", {"count": 1}, 3),
         (SAC, "Pendulum-v1", {"normalize": True}, 1),
         (SAC, "Pendulum-v1", {"normalize": True}, 3),
     ],

@@ -70,17 +70,24 @@ class ReplayBuffer(buffers.ReplayBuffer):
         specs["action",] = Spec(
             (self.action_dim,), np.dtype(self._maybe_cast_dtype(action_space.dtype))
         )
-        spec = nest.unflatten(specs)
-        self.buffer = Buffer(share * n_envs, n_envs, "disabled", spec, frames=frames, folder=folder)
+        num_envs = None if n_envs == 1 else n_envs  # adds are faster with no batch axis
+        self.buffer = Buffer(
+            share * n_envs,
+            num_envs,
+            "disabled",
+            nest.unflatten(specs),
+            frames=frames,
+            folder=folder,
+        )
         self._view = Transitions(n_steps, gamma if n_steps > 1 else None, fields=_FIELDS)
         self._derive_attributes()
 
     def _derive_attributes(self) -> None:
         self._sampler = Sampler(self.buffer, self._view)
+        self._is_batched = self.buffer.num_envs is not None
         self._obs_specs = declared_specs({"obs": self.observation_space})
         self._obs_dtype = self.observation_space.dtype  # None for a dict
-        self._never = np.zeros(self.n_envs, bool)
-        self._no_ends = self._never.tobytes()
+        self._no_ends = bytes(self.n_envs)
 
     # The latest add's `next_obs` and `done`, as bytes; or None if every episode is to begin anew.
     _latest: tuple[list[bytes], bytes] | None = None
@@ -103,17 +110,27 @@ class ReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         if self._latest != (self._bytes_of(obs), self._no_ends):
             self._start(obs)
-        terminated, truncated = np.asarray(done, bool), self._never
-        ends = terminated.tobytes()
-        if ends != self._no_ends and self.handle_timeout_termination:
-            truncated = terminated & [bool(info.get("TimeLimit.truncated")) for info in infos]
-            terminated = terminated & ~truncated
-        self._latest = None  # in case the add is interrupted
-        self.buffer.add(action.reshape(self.n_envs, -1), next_obs, reward, terminated, truncated)
+        done = np.asarray(done, bool)
+        ends, self._latest = done.tobytes(), None  # None, in case the add is interrupted
+        if self._is_batched:
+            flags = (done, done) if ends == self._no_ends else self._flags(done, infos)
+            self.buffer.add(action.reshape(self.n_envs, -1), next_obs, reward, *flags)
+        else:
+            terminated = truncated = False
+            if ends != self._no_ends:
+                terminated, truncated = (flag.item() for flag in self._flags(done, infos))
+            only = _only_row(next_obs)
+            self.buffer.add(action.ravel(), only, reward.item(), terminated, truncated)
         self._latest = (self._bytes_of(next_obs), ends)
         self.pos += 1
         if self.pos == self.buffer_size:
             self.pos, self.full = 0, True
+
+    def _flags(self, done: Array, infos: list[dict[str, Any]]) -> tuple[Array, Array]:
+        """`terminated` and `truncated`."""
+        timeouts = [bool(info.get("TimeLimit.truncated")) for info in infos]
+        truncated = done & (timeouts if self.handle_timeout_termination else False)
+        return done & ~truncated, truncated
 
     def _bytes_of(self, obs: Any) -> list[bytes]:
         """Unlike numbers, bytes equal themselves even if they are NaN."""
@@ -124,7 +141,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _start(self, obs: Nest) -> None:
         """Begin an episode wherever one ended, or `learn` has reset the environment."""
-        is_new = ~self._never
+        is_new = np.ones(self.n_envs, bool)
         if self._latest is not None:
             expected, ends = self._latest
             is_new = np.frombuffer(ends, bool).copy()
@@ -133,7 +150,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 rows = (slice(env * size, (env + 1) * size) for env in range(self.n_envs))
                 is_new |= [before[row] != now[row] for row in rows]
         try:
-            self.buffer.start(obs, is_new)
+            if self._is_batched:
+                self.buffer.start(obs, is_new)
+            else:
+                self.buffer.start(_only_row(obs))
         except TooLargeError as error:
             need = str(error).split(";")[0]
             raise TooLargeError(f"{need}; {self._ways_to_fit()}") from None
@@ -180,6 +200,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
 @functools.lru_cache(1)
 def _generator_on(bits: np.random.BitGenerator) -> np.random.Generator:
     return np.random.Generator(bits)
+
+
+def _only_row(obs: Nest) -> Nest:
+    return {key: leaf[0] for key, leaf in obs.items()} if isinstance(obs, dict) else obs[0]
 
 
 def _with_row_axis(leaf: Array) -> Array:
