@@ -96,7 +96,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return {name: value for name, value in vars(self).items() if name != "_sampler"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._derive_attributes()
 
     def add(
@@ -176,7 +176,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def sample(self, batch_size: int, env: Any = None) -> Any:
         # VecNormalize clips each reward, so they are normalized before n of them are summed.
         normalize = None if env is None else functools.partial(self._normalize_reward, env=env)
-        rng = _generator_on(np.random.get_bit_generator())
+        rng = _generator_on(np.random.mtrand.get_bit_generator())
         batch = self._sampler.sample(batch_size, rng=rng, map_reward=normalize)
         obs, next_obs = (
             self._normalize_obs(nest.map_leaves(_with_row_axis, batch[key]), env)
