@@ -128,7 +128,9 @@ def test_text_and_empty_fields_are_sampled():
     ],
 )
 def test_a_field_named_like_an_added_key_is_refused(kind, name, view, by):
-    source = as_kind(ep.Episodes.from_list([{"obs": [0, 1], name: [7]}]), kind)
+    source = as_kind(
+        ep.Episodes.from_list([{"obs": [0, 1], "x": [7]}]).with_fields(**{name: [7]}), kind
+    )
     with pytest.raises(ValueError, match=f"stored field '{name}'"):
         ep.Sampler(source, view, by)
     without = type(view)(**view.state() | {"fields": ["obs"]})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -114,9 +115,13 @@ class SumTree:
             nodes = _by_rejection(rng, self._top, ceiling, tries, size)
             if len(nodes) == size:
                 return nodes
-        cumulative = self._top.astype(_DOUBLE).cumsum()
-        spots = rng.random(size - len(nodes)) * cumulative[-1]
-        return _joined(nodes, cumulative.searchsorted(spots, "right"))
+        # Integers add up six times as fast. A power of two scales the total to just below 2**62.
+        scale = math.ldexp(1, 62 - math.frexp(self._total)[1])
+        scaled = self._top * constant(scale, WEIGHT if scale < HEAVIEST else _DOUBLE)
+        cumulative = np.add.accumulate(scaled.astype(INT))
+        spots = rng.random(size - len(nodes))
+        spots *= constant(cumulative.item(-1), _DOUBLE)
+        return _joined(nodes, cumulative.searchsorted(spots.astype(INT), "right"))
 
 
 def _descend(rng: np.random.Generator, nodes: Index, levels: list[Array]) -> Index:

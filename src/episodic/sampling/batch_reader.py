@@ -18,7 +18,7 @@ from episodic.sampling.views.base import FlatBatch, Key, Leaf, View
 from episodic.sampling.views.goals import GoalReader, Goals
 from episodic.sampling.views.n_step import MapReward
 from episodic.sampling.views.offsets import Offsets
-from episodic.sampling.views.transitions import TransitionReader
+from episodic.sampling.views.transitions import Transitions
 from episodic.sampling.views.whole import WholeEpisodes
 from episodic.storage import reading
 from episodic.storage.columns import PerEpisodeColumn
@@ -61,7 +61,7 @@ class BatchReader:
         self.surely_fits = WORTH_CHECKING // self._bytes_per_anchor  # a number of anchors
         self.require_memory(1)
 
-        self._read = view.reader(store, main)
+        self._view, self._read = view, view.reader(store, main)
         self._offsets = [part.reader(store, own) for part, own in offsets]
         self._frame_keys: dict[Path, list[Key]] = {}
         for key, column, _ in leaves:
@@ -83,8 +83,8 @@ class BatchReader:
     ) -> FlatBatch:
         if map_reward is None:
             batch = self._read(anchors)
-        elif isinstance(self._read, TransitionReader):
-            batch = self._read(anchors, map_reward)
+        elif isinstance(self._view, Transitions):
+            batch = self._read(anchors, map_reward)  # type: ignore[call-arg]
         else:
             raise ValueError("map_reward needs a sampler of Transitions")
         if self._has_more:

@@ -110,13 +110,13 @@ class Eligibility:
         return eligible if has_false(eligible) else None
 
     def _far_from_gaps(self, store: Store, rows: Index) -> bool:
-        if not store.live and (not self.crosses or store.may_lack_first_steps):  # type: ignore[attr-defined]
-            return not store.may_lack_first_steps  # type: ignore[attr-defined]
+        if not store.live and not self.crosses:  # padding covers the starts of whole episodes
+            return store.gaps is None
         return reading.all_stored_around(store, rows, self.behind, self.ahead)
 
     def table(self, store: Store, slots: Index | None = None) -> tuple[Index, Index, Index]:
         """The slots (among `slots`, if given) that hold an anchor, and their spans."""
-        slots = np.arange(len(store.start), dtype=INT) if slots is None else slots
+        slots = store.slots_in_order() if slots is None else slots
         if not len(slots):
             return slots, slots, slots
         first, count = self.span(store, slots)

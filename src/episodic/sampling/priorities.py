@@ -17,6 +17,8 @@ from episodic.sampling.fresh import FreshQueue
 from episodic.sampling.prioritized import MassFormula, Prioritized
 from episodic.sampling.recent_largest import RecentLargest
 from episodic.sampling.selection import Selection
+from episodic.storage import marks
+from episodic.storage.store import Store
 
 _PIECE = 1 << 14  # the steps that are saved or restored at a time, so that temporaries stay small
 _NO_IDS = np.zeros(0, INT)
@@ -25,14 +27,12 @@ _NO_IDS = np.zeros(0, INT)
 class _Seen:
     """Where the store stood when the priorities last caught up with it."""
 
-    __slots__ = ("clears", "frontier", "heads", "steps_added", "tails", "version")
+    __slots__ = ("clears", "frontier", "heads", "steps_added", "version")
 
-    def __init__(self, selection: Selection) -> None:
-        store = selection.store
-        self.version, self.clears = store.version, store.clears
-        self.tails, self.heads = store.tails(), store.heads.copy()
-        self.frontier = store.frontier(True) if selection.rule.finished_only else self.heads
-        self.steps_added = int(self.heads.sum())
+    def __init__(self, store: Store, finished_only: bool) -> None:
+        self.version, self.clears, self.steps_added = store.version, store.clears, store.steps_added
+        self.heads = store.heads.copy()
+        self.frontier = store.frontier(True) if finished_only else self.heads
 
 
 class Priorities:
@@ -51,7 +51,7 @@ class Priorities:
         self._first_mass = (0.0, 0.0)  # the priority that new steps last got, and its mass
         self._ceiling: float | None = None  # a bound on all masses; None until it is worked out
         self._drawn: tuple[int, bytes, Index] = (-1, b"", _NO_IDS)  # version, ids and rows
-        self._seen = _Seen(uniform)
+        self._seen = _Seen(self.store, uniform.rule.finished_only)
         self._seen.version = self._seen.clears = -1  # so the first catch-up looks at every row
         self._allocate()
 
@@ -93,7 +93,7 @@ class Priorities:
         version, drawn_ids, rows = self._drawn
         eligible = None
         if version != store.version or ids.tobytes() != drawn_ids:
-            rows, stored = store.find(ids.ravel())
+            rows, stored = (found.ravel() for found in store.find(step_ids))
             if has_false(stored):
                 rows, values = rows[stored], values[stored]
                 top = float(values.max(initial=0))
@@ -144,14 +144,13 @@ class Priorities:
             return
         if len(self._mass) != len(store.marks):  # a buffer has no rows before its first start
             self._allocate()
-        now = _Seen(self._uniform)
+        now = _Seen(store, self._uniform.rule.finished_only)
         if now.clears != seen.clears:
             new, rows, eligible = self._review_all(seen, now)
         else:
             new, rows, eligible = self._review_changes(seen, now)
         if self._ceiling is None or self._turned(now.steps_added):
-            stored = store.rows_between(now.tails, now.heads)
-            self._ceiling = float(self._mass[stored].max(initial=0))
+            self._ceiling = float(self._mass.max(initial=0, where=marks.stored(store.marks)))
         if self._fresh is None:
             self._seen = now
         else:
@@ -161,37 +160,33 @@ class Priorities:
     def _review_changes(self, seen: _Seen, now: _Seen) -> tuple[Index, Index, Array | None]:
         """The rows of new steps, the rows that were reviewed, and which of those are eligible."""
         store, rule = self.store, self._uniform.rule
-        new = store.rows_between(np.maximum(seen.heads, now.tails), now.heads)
+        behind, ahead = rule.reach
+        # Anchors appear just behind the frontier, and vanish among the oldest steps.
+        new, rows = store.rows_changed(seen.heads, ahead, behind)
+        if rule.finished_only:
+            rows = np.concatenate([rows, store.rows_between(seen.frontier, now.frontier, ahead)])
         self._give_first_masses(new, now)
-        # Anchors appear just behind the frontier, and vanish at the oldest steps.
-        rows = np.concatenate(
-            [
-                store.rows_between(seen.frontier, now.frontier, rule.reach[1]),
-                store.rows_between(seen.tails, now.tails, 0, rule.reach[0]),
-            ]
-        )
-        eligible = rule.eligible_mask(store, rows)
-        mass = self._mass[rows]
-        self._tree.set(rows, mass if eligible is None else np.where(eligible, mass, 0))
+        eligible, mass = rule.eligible_mask(store, rows), self._mass[rows]
+        self._tree.set(rows, mass if eligible is None else mass * eligible)
         return new, rows, eligible
 
     def _review_all(self, seen: _Seen, now: _Seen) -> tuple[Index, Index, None]:
         store = self.store
-        new = store.rows_between(np.maximum(seen.heads, now.tails), now.heads)
+        new = store.rows_changed(seen.heads, 0, 0)[0]
         self._mass[new] = np.nan
-        stored = store.rows_between(now.tails, now.heads)
-        self._give_first_masses(stored[np.isnan(self._mass[stored])], now)
+        self._mass[~marks.stored(store.marks)] = 0
+        self._give_first_masses(np.flatnonzero(np.isnan(self._mass)), now)
         rows = self._uniform.rule.rows(store)
         self._tree.clear()
         self._tree.set(rows, self._mass[rows])
         return new, rows, None
 
     def _give_first_masses(self, rows: Index, now: _Seen) -> None:
-        if not len(rows):
-            return
+        """Some of the rows may hold no step."""
         if self.settings.initial is not None:
+            rows = rows[marks.stored(self.store.marks[rows])]
             mass = self._formula(self._stored_priorities(rows))
-            self._raise_ceiling(largest(mass))
+            self._raise_ceiling(float(mass.max(initial=0)))
             self._mass[rows] = mass
             return
         priority = self._recent.at(now.steps_added)
@@ -217,7 +212,7 @@ class Priorities:
         """Refuse a wrong `initial` at once, and in a dataset also a wrong value."""
         self._initial_column()
         if not self.store.live:
-            self._stored_priorities(self.store.rows_between(self.store.tails(), self.store.heads))
+            self._stored_priorities(np.arange(len(self.store), dtype=INT))
 
     def _initial_column(self) -> Array:
         """The stored field that gives first priorities."""
@@ -259,7 +254,7 @@ class Priorities:
         return {
             "mass": mass,
             "largest": [list(candidate) for candidate in self._recent.candidates],
-            "ceiling": None if self._turned(int(store.heads.sum())) else self._ceiling,
+            "ceiling": None if self._turned(store.steps_added) else self._ceiling,
             "fresh": waiting[store.find(waiting)[1]],
             "not_yet_fresh": np.concatenate(not_yet_fresh),
         }

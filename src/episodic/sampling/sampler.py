@@ -93,7 +93,7 @@ class Sampler(Saveable):
     def _prepare(self) -> BatchReader | None:
         """The reader, once the source's fields are known: a buffer's come with its first step."""
         store = self._store
-        if self._reader is None and store.has_fields and (store.columns or len(store)):
+        if self._reader is None and store.has_fields and (store.live or len(store)):
             if store.live:
                 self._selection.rule = self._eligibility()
             if self._priorities is not None and self.by.initial is not None:
@@ -184,8 +184,9 @@ class Sampler(Saveable):
     @locked
     def get(self, ids: Any, *, rng: np.random.Generator | None = None) -> Batch:
         """The batch at these eligible anchors, of any shape. `rng` is for drawing goals."""
-        ids, reader = as_integers("ids", ids), self._prepare()
-        rows, usable = self._selection.find(ids.ravel())
+        reader = self._prepare()
+        rows, usable = self._selection.find(ids)
+        ids = as_integers("ids", ids)
         if has_false(usable):
             raise ValueError(
                 f"the id {ids.flat[usable.argmin()]} is evicted, or not an anchor that this "
@@ -232,7 +233,9 @@ class Sampler(Saveable):
         rng: np.random.Generator | None = None,
     ) -> Iterator[Batch]:
         """`ids` in batches and in their order, without those that are not eligible by then."""
-        batch_size, ids = whole_number("batch_size", batch_size), as_integers("ids", ids).ravel()
+        batch_size = whole_number("batch_size", batch_size)
+        self._store.find(ids[:0] if hasattr(ids, "dtype") and ids.ndim else ids)  # checks the dtype
+        ids = as_integers("ids", ids).ravel()
         while len(ids):
             batch, ids = self._next_batch(ids, batch_size, batch_size if drop_last else 1, rng)
             if batch is not None:

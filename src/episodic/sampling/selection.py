@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, constant, smallest
+from episodic.primitives.arrays import INT, Array, Index, smallest
 from episodic.primitives.checks import as_weights
 from episodic.sampling.eligibility import Eligibility
 from episodic.storage import marks
@@ -28,7 +28,7 @@ class Selection:
         self._version = -1
         self._frontier = store.heads.copy()
         self._table: tuple[Index, Index, Index] | None = None
-        self._shares: tuple[Index, Array] | None = None  # of the table: an order, and running sums
+        self._sums: Array | None = None
         self._last_eligible_slot = np.zeros(0, INT)
 
     def weights(self, slots: Index, count: Index) -> Array:
@@ -40,8 +40,9 @@ class Selection:
         return self._from_table(rng, size)
 
     def draw(self, rng: np.random.Generator, size: int) -> Index:
+        """The rows of `size` anchors. The store must have its fields."""
         tried = size + 2 + 2 * isqrt(size)  # a few spare ones cost less than a second round
-        rows = self.propose(rng, tried) if len(self.store.start) else np.zeros(0, INT)
+        rows = self.propose(rng, tried)
         if len(rows) >= size:
             return rows[:size]
         # A dataset's table is built once. A buffer's is renewed after an add, so it waits longer.
@@ -51,14 +52,14 @@ class Selection:
         while kept < size:
             more = int((size - kept) * (tried + 1) / (kept + 1) * 1.25) + 8
             tried += more
-            exact = tried > budget or not len(self.store.start)
+            exact = tried > budget
             parts.append(self._from_table(rng, size - kept) if exact else self.propose(rng, more))
             kept += len(parts[-1])
         return np.concatenate(parts)[:size]
 
     def total_mass(self) -> float:
         """The sum of all episodes' weights."""
-        sums = self._running_sums()[1]
+        sums = self._running_sums()
         return float(sums[-1]) if len(sums) else 0.0
 
     def masses(self, rows: Index) -> Array:
@@ -83,9 +84,9 @@ class Selection:
         self._last_eligible_slot = self._eligible_episodes()[0][-1:]
         return len(self._last_eligible_slot) > 0
 
-    def find(self, ids: Index) -> tuple[Index, Array]:
-        """The rows of ids, and which of them are eligible anchors."""
-        rows, stored = self.store.find(ids)
+    def find(self, ids: Any) -> tuple[Index, Array]:
+        """The flat rows of ids, and which of them are eligible anchors."""
+        rows, stored = (found.ravel() for found in self.store.find(ids))
         eligible = self.rule.eligible_mask(self.store, rows) if len(self.store.start) else None
         return rows, stored if eligible is None else stored & eligible
 
@@ -93,6 +94,7 @@ class Selection:
         return ValueError(self.rule.why_nothing(self.store))
 
     def _eligible_episodes(self) -> tuple[Index, Index, Index]:
+        """The table: their slots in order of id, their first anchors, and their counts."""
         store = self.store
         if self._table is None or self._version != store.version:
             frontier = store.frontier(self.rule.finished_only)
@@ -102,26 +104,26 @@ class Selection:
                 # Only episodes near the newest steps can have gained an anchor.
                 rows = store.rows_between(self._frontier, frontier, ahead)
                 candidates = np.union1d(self._table[0], store.slots[rows])
-            self._shares = None
+                candidates = candidates[store.episode_ids(candidates).argsort()]
+            self._sums = None
             self._table = self.rule.table(store, candidates)
             self._frontier = frontier
             self._version = store.version
         return self._table
 
-    def _running_sums(self) -> tuple[Index, Array]:
-        """An order of the eligible episodes, by row, and the running sums of their weights."""
-        slots, first, count = self._eligible_episodes()
-        if self._shares is None:
-            order = self.store.rows_at(slots, first).argsort(kind="stable")
-            self._shares = order, self.weights(slots, count)[order].cumsum(dtype=np.float64)
-        return self._shares
+    def _running_sums(self) -> Array:
+        """Of the weights of the eligible episodes."""
+        slots, _, count = self._eligible_episodes()
+        if self._sums is None:
+            self._sums = self.weights(slots, count).cumsum(dtype=np.float64)
+        return self._sums
 
     def _from_table(self, rng: np.random.Generator, size: int) -> Index:
-        order, sums = self._running_sums()
+        sums = self._running_sums()
         if not len(sums) or not sums[-1]:
             raise self.nothing_to_draw()
         uniform = rng.random(2 * size)
-        chosen = order[sums.searchsorted(uniform[:size] * sums[-1], "right")]
+        chosen = sums.searchsorted(uniform[:size] * sums[-1], "right")
         slots, first, count = self._eligible_episodes()
         return self._anchors(slots[chosen], first[chosen], count[chosen], uniform[size:])
 
@@ -182,9 +184,9 @@ class ByEpisode(Selection):
 
     def propose(self, rng: np.random.Generator, size: int) -> Index:
         if self.store.live:
-            size += size // 3  # some slots of a buffer's table are always free
+            size += size // 8  # some of a buffer's episodes are evicted before older ones
         uniform = rng.random(2 * size)
-        slots = (uniform[:size] * constant(len(self.store.start), np.float64)).astype(INT)
+        slots = self.store.random_slots(uniform[:size])
         return self._anchors(slots, *self.rule.span(self.store, slots), uniform[size:])
 
 

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, erase, row_bytes
+from episodic.primitives.arrays import INT, Array, Index, erase, row_bytes
 from episodic.primitives.helper_thread import WORTH_SHARING, run_shared, take_rows
 from episodic.primitives.nest import Path
 from episodic.storage import reading
@@ -41,10 +41,7 @@ class Column:
             erase(values, padding)
 
     def fill_final_rows(self, values: Array, ends: Ends) -> None:
-        """In a stream, the flat `values` repeats each last step where its final observation is."""
-        zero = np.zeros((), values.dtype)
-        for at, _ in ends:
-            values[at] = zero
+        """In a stream, `values` repeats each last step where its final observation is."""
 
 
 class _SlidingByLength(dict[int, Sliding]):
@@ -59,18 +56,21 @@ class StoredColumn(Column):
     def __init__(self, array: Array, path: Path | None = None) -> None:
         self.array, self.path, self.row_bytes = array, path, row_bytes(array)
         self.sliding = _SlidingByLength(array)
+        self._zero = np.zeros((), array.dtype)
         self._many = WORTH_SHARING // max(self.row_bytes, 1)
-        self._is_flat = array.ndim == 1
 
     def take(self, rows: Rows) -> Array:
         index = rows.index
         if index.size >= self._many:
             return take_rows(self.array, index)
-        # The rows are in range, and of all the modes "clip" has the tightest loop.
-        return self.array[index] if self._is_flat else self.array.take(index, 0, None, "clip")
+        return self.array.take(index, 0, None, "clip")  # of all modes, it has the tightest loop
 
     def take_runs(self, runs: AnyRuns) -> Array:
         return runs.gather(self)
+
+    def fill_final_rows(self, values: Array, ends: Ends) -> None:
+        for at, _ in ends:
+            values[at] = self._zero
 
 
 class ObsColumn(StoredColumn):
@@ -92,17 +92,17 @@ class NextObsColumn(Column):
     def __init__(self, store: Store, path: Path) -> None:
         array = store.columns[path]
         self.store, self.path, self.row_bytes = store, path, row_bytes(array)
-        self._next_rows = StoredColumn(array[1:] if len(array) > 1 else array)
-        self._next_rows._is_flat = False  # "clip" it is: a dataset's last step has no next row
+        # A dataset's very last step has no next row. Its index is clipped, and it is an end.
+        self.next_rows = StoredColumn(array[1:] if len(array) > 1 else array)
 
     def take(self, rows: Rows) -> Array:
-        values = self._next_rows.take(rows)
+        values = self.next_rows.take(rows)
         if not rows.plain:
             reading.put_finals(self.store, self.path, values, rows.ends())
         return values
 
     def take_runs(self, runs: AnyRuns) -> Array:
-        values = runs.gather(self._next_rows)
+        values = runs.gather(self.next_rows)
         reading.put_finals(self.store, self.path, values, runs.ends())
         return values
 
@@ -116,8 +116,7 @@ class FlagColumn(Column):
     def take(self, rows: Rows | AnyRuns) -> Array:
         return np.zeros(rows.marks.shape, bool) if rows.plain else self.of_marks(rows.marks)
 
-    def take_runs(self, runs: AnyRuns) -> Array:
-        return self.take(runs)
+    take_runs = take  # type: ignore[assignment]
 
 
 class TimestepColumn(Column):
@@ -173,12 +172,50 @@ class ColumnGroup(Generic[Key]):
     """
 
     def __init__(self, columns: Sequence[tuple[Key, Column, int]]) -> None:
-        self._jobs = [(key, column.take, which) for key, column, which in columns]
+        self._columns = columns
         width = sum(column.row_bytes for _, column, _ in columns)
-        self._many = min(_MANY_ROWS, WORTH_SHARING // max(width, 1))
+        self.many = min(_MANY_ROWS, WORTH_SHARING // max(width, 1))  # rows that are worth sharing
 
     def take(self, *rows: Rows) -> dict[Key, Array]:
-        if len(rows[0].index) < self._many:
-            return {key: take(rows[which]) for key, take, which in self._jobs}
-        tasks = [functools.partial(take, rows[which]) for _, take, which in self._jobs]
-        return {job[0]: values for job, values in zip(self._jobs, run_shared(tasks))}
+        tasks = [functools.partial(column.take, rows[which]) for _, column, which in self._columns]
+        values = run_shared(tasks) if len(rows[0].index) >= self.many else [run() for run in tasks]
+        return {key: each for (key, _, _), each in zip(self._columns, values)}
+
+
+class TransitionColumns(Generic[Key]):
+    """The flags and `next_obs` are read at a transition's last step, and the rest at its first."""
+
+    def __init__(self, store: Store, columns: dict[Key, Column]) -> None:
+        self.store = store
+        # Observations come first, so that `next_obs` finds its neighbour in this thread's cache.
+        in_order = sorted(columns.items(), key=lambda item: item[1].path not in store.finals)
+        at_last = (FlagColumn, NextObsColumn)
+        self._group = ColumnGroup([(key, c, int(isinstance(c, at_last))) for key, c in in_order])
+
+        stored = [(key, c.array) for key, c in in_order if isinstance(c, StoredColumn)]
+        self._flat = [(key, array) for key, array in stored if array.ndim == 1]
+        self._wide = [(key, array) for key, array in stored if array.ndim > 1]
+        self._next_obs = [
+            (key, c.next_rows.array, c.path) for key, c in in_order if isinstance(c, NextObsColumn)
+        ]
+        self._flags = [(key, c.of_marks) for key, c in in_order if isinstance(c, FlagColumn)]
+        self._others = [(k, c) for k, c in in_order if not isinstance(c, (StoredColumn, *at_last))]
+
+    def take(self, anchors: Index, last: Rows, batch: dict[Key, Array]) -> None:
+        if len(anchors) >= self._group.many:
+            first = last if last.index is anchors else Rows(self.store, anchors)
+            batch.update(self._group.take(first, last))
+            return
+        # The same without a call for each column, which would add a fifth to a small batch's time.
+        for key, array, path in self._next_obs:
+            batch[key] = values = array.take(last.index, 0, None, "clip")
+            if not last.plain:
+                reading.put_finals(self.store, path, values, last.ends())
+        for key, array in self._wide:
+            batch[key] = array.take(anchors, 0, None, "clip")
+        for key, array in self._flat:
+            batch[key] = array[anchors]
+        for key, of_marks in self._flags:
+            batch[key] = np.zeros(len(anchors), bool) if last.plain else of_marks(last.marks)
+        for key, column in self._others:
+            batch[key] = column.take(Rows(self.store, anchors))

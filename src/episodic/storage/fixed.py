@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from episodic.primitives.journal import Journal
 from episodic.primitives.nest import Path
 from episodic.primitives.runs import Runs
 from episodic.storage import marks
+from episodic.storage.gaps import Gaps
 from episodic.storage.store import Decoder, never_issued
 
 
@@ -56,8 +56,9 @@ class FixedStore:
         self.finals_before: Index = has_final.cumsum(dtype=INT) - has_final
         self.heads, self.capacity = offsets[-1:], len(self.marks)
         self._num_rows = constant(len(self.marks), np.float64)
-        self._headless: Index = np.flatnonzero(self._first != self.start)  # slots
-        self.may_lack_first_steps = len(self._headless) > 0
+        places = (self._first + self.finals_before)[self._first != self.start]
+        self.gaps = Gaps(np.zeros_like(places), places) if len(places) else None
+        self.steps_added = len(self.marks)
 
     def __len__(self) -> int:
         return len(self.marks)
@@ -71,19 +72,11 @@ class FixedStore:
     def random_rows(self, uniform: Array) -> Index:
         return (uniform * self._num_rows).astype(INT)
 
+    def random_slots(self, uniform: Array) -> Index:
+        return (uniform * constant(len(self.start), np.float64)).astype(INT)
+
     def extent(self, slots: Index) -> tuple[Index, Index]:
         return self._first[slots], self.stop[slots]
-
-    def stream_extent(self, slots: Index) -> tuple[Index, Index]:
-        pieces = self._headless.searchsorted(slots, "right")
-        return self._stream_breaks[pieces], self._stream_breaks[pieces + 1]
-
-    @functools.cached_property
-    def _stream_breaks(self) -> Index:
-        """The places at which the stream begins, breaks for missing steps, and ends."""
-        stop = len(self.marks) + np.count_nonzero(marks.has_final_row(self.end))
-        breaks = (self._first + self.finals_before)[self._headless]
-        return np.concatenate([[0], breaks, [stop]], dtype=INT)
 
     def lanes_of(self, slots: Index) -> Index:
         return np.zeros(len(slots), INT)
@@ -97,6 +90,9 @@ class FixedStore:
     def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
         stop = min(high.item() + after, len(self.marks))
         return np.arange(max(low.item() - before, 0), stop, dtype=INT)
+
+    def rows_changed(self, heads: Index, before: int, after: int) -> tuple[Index, Index]:
+        return self.rows_between(heads, self.heads), self.rows_between(heads, self.heads, before)
 
     def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
         return Runs(first, targets, lengths)
@@ -112,6 +108,9 @@ class FixedStore:
 
     def episode_ids(self, slots: Index) -> Index:
         return slots
+
+    def slots_in_order(self) -> Index:
+        return np.arange(len(self.start), dtype=INT)
 
     def find(self, step_ids: Any) -> tuple[Index, Array]:
         ids = as_integers("ids", step_ids)

@@ -76,6 +76,12 @@ def ends(marks: Array) -> Array:
     return marks >= _ENDS
 
 
+def goes_on(marks: Array) -> Array:
+    """Where a return goes on to the next step: the episode does, and `terminated` is not set."""
+    flags: Array = (marks | _FOLLOWS) == _FOLLOWS
+    return flags
+
+
 def stored(marks: Array) -> Array:
     return marks < _UNSTORED
 
@@ -122,9 +128,6 @@ FLAGS: dict[Path, Callable[[Array], Array]] = {
 
 # By mark, the rows that a step takes in its lane's stream: its own, then any final observation.
 STREAM_ROWS = table_of(lambda marks: 1 + has_final_row(marks), INT)
-
-# Whether the return of a step goes on to the next step.
-GOES_ON = table_of(lambda marks: ~ends(marks) & ~terminated(marks), bool)
 
 
 # Questions about all rows, which search the bytes: on a batch, that is much faster than NumPy.

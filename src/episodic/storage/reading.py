@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, copy_rows, largest, smallest
+from episodic.primitives.arrays import INT, Array, Index, constant, has_true, put_rows, smallest
 from episodic.primitives.helper_thread import take_rows
 from episodic.primitives.nest import Path, name_of
 from episodic.storage import marks
 from episodic.storage.rows import Ends
 from episodic.storage.store import Store
+
+_ONE = constant(1)
+_LONGEST_ITEM = 2**31 - 1  # bytes, which is the most that NumPy allows
 
 
 def timesteps(store: Store, rows: Index) -> Index:
@@ -31,14 +35,13 @@ def locate(store: Store, step_ids: Any) -> tuple[Index, Index]:
 
 
 def put_finals(store: Store, path: Path, values: Array, ends: Ends) -> None:
-    """Write one leaf of final observations into `values`, which has any leading axes."""
+    """Write one leaf of final observations into `values`."""
     finals = store.finals[path]
-    if values.ndim > finals.ndim:
-        if not values.size:
-            return
-        values = values.reshape(-1, *finals.shape[1:])
     for places, slots in ends:
-        copy_rows(values, places, finals, slots)
+        if type(places) is np.ndarray:
+            put_rows(values, places, finals.take(slots, 0))
+        else:
+            values[places] = finals[slots]
 
 
 def observations(store: Store, path: Path, slots: Index, positions: Index) -> Array:
@@ -47,10 +50,10 @@ def observations(store: Store, path: Path, slots: Index, positions: Index) -> Ar
     The position after an episode's last step gives its final observation.
     """
     values = take_rows(store.columns[path], store.rows_at(slots[:, None], positions))
-    places = (positions == store.stop[slots][:, None]).ravel().nonzero()[0]
-    if len(places):
-        ends = [(places, slots[places // positions.shape[-1] % len(slots)])]
-        put_finals(store, path, values, ends)
+    at_end = positions == store.stop[slots][:, None]
+    if has_true(at_end):
+        places = np.unravel_index(at_end.ravel().nonzero()[0], at_end.shape)
+        put_finals(store, path, values, [(places, slots[places[-2]])])
     return values
 
 
@@ -99,31 +102,27 @@ def all_go_on(store: Store, rows: Index) -> bool:
 
 def all_stored_around(store: Store, rows: Index, before: int, after: int) -> bool:
     """True only if these many steps of its lane are stored on each side of every row."""
-    span, first = before + 1 + after, rows - before if before else rows
-    count = len(store.marks) - span + 1
-    if not len(rows) or span >= 2**31 or smallest(first) < 0 or largest(first) >= count:
+    if store.gaps is not None:
         return False
-    runs: Array = np.ndarray((count,), f"V{span}", store.marks, 0, (1,))
-    return marks.all_stored(runs[first])
+    span, first = before + 1 + after, rows - before if before else rows
+    if span > min(len(store.marks), _LONGEST_ITEM) or (len(rows) and smallest(first) < 0):
+        return False
+    runs: Array = np.ndarray(len(store.marks) - span + 1, _item_of(span), store.marks, 0, (1,))
+    try:
+        return marks.all_stored(runs[first])
+    except IndexError:
+        return False
 
 
-def steps_ahead(
-    store: Store, anchors: Index, steps: Index, reads_next: bool
-) -> tuple[Index, Array, Array | None]:
-    """The rows [n, B] that are `steps` [n, 1] on from the anchors, their marks, and which of them
-    belong to the anchor's return. That is None if all do and none has a flag."""
-    rows = anchors + steps
-    row_marks = store.marks.take(rows, None, None, "clip")
-    if marks.all_plain(row_marks):
-        return rows, row_marks, None
-    if not marks.all_stored(row_marks):  # perhaps the ring's end, and not its head
-        slots, positions = store.place(anchors)
-        rows = store.rows_at(slots, positions + steps)
-        row_marks = store.marks[rows]
-    counted = (marks.has_next_obs if reads_next else marks.stored)(row_marks)
-    counted[1:] &= marks.GOES_ON.take(row_marks[:-1])
-    if len(steps) > 8:
-        return rows, row_marks, np.logical_and.accumulate(counted)
-    for step in range(2, len(steps)):  # for a few steps, faster than accumulating down the columns
-        counted[step] &= counted[step - 1]
-    return rows, row_marks, counted
+@functools.lru_cache(64)
+def _item_of(size: int) -> np.dtype[Any]:
+    return np.dtype(f"V{size}")
+
+
+def is_first(store: Store, rows: Index) -> Array:
+    """Which rows hold their episode's timestep 0. The mark before a row nearly always tells."""
+    before = store.marks[rows - _ONE]
+    if store.gaps is not None or not marks.all_stored(before):
+        flags: Array = timesteps(store, rows) == 0
+        return flags
+    return marks.ends(before)

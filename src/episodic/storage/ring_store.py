@@ -1,9 +1,7 @@
 """A ring as samplers read it. `Store` says what each attribute and method means.
 
 Loading numbers the slots afresh. So that a loaded sampler draws what the saved one would have, no
-draw may depend on slot numbers or on the table's size: draw episodes by id, with
-`episode_id_range` and `slots_of`, and list them with `slots_in_order`. Pass `find` the caller's
-own ids, not a converted copy, since it refuses a dtype that is too narrow.
+draw may depend on slot numbers or on the table's size.
 """
 
 from __future__ import annotations
@@ -28,6 +26,7 @@ from episodic.primitives.nest import Path
 from episodic.primitives.runs import Runs
 from episodic.storage.cursor import OTHER_CHANGES, STEADY_STEPS, Cursor, RowIndex
 from episodic.storage.episode_index import EpisodeIndex
+from episodic.storage.gaps import GapFinder, Gaps
 from episodic.storage.store import Decoder, never_issued
 
 
@@ -55,6 +54,8 @@ class RingStore:
         self._num_rows = constant(num_lanes * cursor.width, np.float64)
         self._only_lane = (cursor.oldest[0, ...], cursor.heads[0, ...])
         self._has_wrapped = False
+        self._oldest_episode = (-1, 0)  # its id and its slot, when they were last worked out
+        self._gap_finder = GapFinder()
         self.show_episode_table()
 
     def show_episode_table(self) -> None:
@@ -72,6 +73,15 @@ class RingStore:
     def version(self) -> int:
         counts = self.cursor.counts
         return counts[STEADY_STEPS] + counts[OTHER_CHANGES]
+
+    @property
+    def steps_added(self) -> int:
+        added: int = self.heads.item() if self.num_lanes == 1 else int(np.add.reduce(self.heads))
+        return added
+
+    @property
+    def gaps(self) -> Gaps | None:
+        return self._gap_finder.find(self.episodes, self.tails)
 
     def __len__(self) -> int:
         return int((self.heads - self.tails()).sum())
@@ -119,16 +129,42 @@ class RingStore:
         cycle = self.cursor.cycle
         if self.num_lanes == 1:
             first = low.item() - before
-            return np.arange(first, min(high.item() + after, first + cycle)) % self._cycle
+            return self._rows_from(low, -before, min(high.item() + after - first, cycle))
         counts = high - low
         most = largest(counts)
         if most == smallest(counts) and most + before + after <= cycle:
-            positions = low + np.arange(-before, most + after)[:, None]
-            rows: Index = positions % self._cycle + self.cursor.first_rows
-            return rows.ravel()
+            return self._rows_from(low, -before, before + most + after)
         counts = np.minimum(np.maximum(counts + (before + after), 0), self._cycle)
         lanes = np.arange(self.num_lanes).repeat(counts)
         return self.lane_rows(lanes, ranges(low - before, counts))
+
+    def rows_changed(self, heads: Index, before: int, after: int) -> tuple[Index, Index]:
+        reserved = self.cursor.cycle - self.lane_capacity  # the rows after the newest step
+        if self.num_lanes == 1:
+            most, spread = self.heads.item() - heads.item(), 0
+        else:
+            counts = self.heads - heads
+            most = largest(counts)
+            spread = most if most <= reserved else most - smallest(counts)
+        count = before + most + reserved + after
+        if spread > reserved or count > self.cursor.cycle:
+            new = self.rows_between(heads, self.heads)
+            return new, self.rows_between(heads, self.heads, before, reserved + after)
+        # Every lane is taken to have as many new steps as the fastest: the rest are reserved rows.
+        rows = self._rows_from(heads, -before, count)
+        return rows[before * self.num_lanes : (before + most) * self.num_lanes], rows
+
+    def _rows_from(self, positions: Index, shift: int, count: int) -> Index:
+        """`count` rows of each lane, from its position plus `shift` on: every lane's first row,
+        then every lane's second, and so on."""
+        if self.num_lanes == 1:
+            first = (positions.item() + shift) % self.cursor.cycle
+            rows = np.arange(first, first + count, dtype=INT)
+            return rows if first + count <= self.cursor.cycle else rows % self._cycle
+        rows = positions + np.arange(shift, shift + count, dtype=INT)[:, None]
+        rows %= self._cycle
+        rows += self.cursor.first_rows
+        return rows.ravel()
 
     def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
         rows, others, lengths = self.unbroken(self.lanes_of(slots), first, lengths, targets)
@@ -167,18 +203,26 @@ class RingStore:
     def episode_ids(self, slots: Index) -> Index:
         return self.episodes.ids[slots]
 
-    def episode_id_range(self) -> tuple[int, int]:
-        """The least id of an episode with a stored step, and the next id to be issued."""
-        tails, next_id = self.tails(), self.episodes.latest.num_begun
-        rows = (tails % self._cycle + self.cursor.first_rows)[tails < self.heads]
-        return (smallest(self.episodes.ids[self.slots[rows]]) if len(rows) else next_id), next_id
+    def random_slots(self, uniform: Array) -> Index:
+        oldest = self._oldest_episode_id()
+        count = constant(self.episodes.latest.num_begun - oldest, np.float64)
+        return self.episodes.slots_of((uniform * count).astype(INT) + oldest)
 
-    def slots_of(self, episode_ids: Index) -> Index:
-        """An episode that has been evicted may give a slot that holds no step."""
-        return self.episodes.slots_of(episode_ids)
+    def _oldest_episode_id(self) -> int:
+        """The least id of an episode that is open or has a stored step, or else the latest."""
+        episodes, (episode_id, slot) = self.episodes, self._oldest_episode
+        tail = max(self.cursor.oldest.item(episodes.lane.item(slot)), episodes.floor.item(slot))
+        if episodes.ids.item(slot) != episode_id or episodes.stop.item(slot) <= tail:
+            tails, latest = self.tails(), episodes.latest
+            rows = (tails % self._cycle + self.cursor.first_rows)[tails < self.heads]
+            slots = np.concatenate([self.slots[rows], latest.slots[latest.is_open]])
+            if not len(slots):
+                return latest.num_begun - 1
+            slot = slots.item(episodes.ids[slots].argmin())
+            self._oldest_episode = episodes.ids.item(slot), slot
+        return self._oldest_episode[0]
 
     def slots_in_order(self) -> Index:
-        """Every slot that may hold a step, in order of their episodes' ids."""
         return self.episodes.order[: self.episodes.latest.num_taken]
 
     def find(self, step_ids: Any) -> tuple[Index, Array]:

@@ -6,6 +6,7 @@ a run at a time. Each holds the marks of its rows, so that those are fetched onc
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,14 +21,17 @@ from episodic.storage.store import Store
 if TYPE_CHECKING:
     from episodic.storage.columns import StoredColumn
 
-# Flat places in a batch, with the slots of the episodes whose final observations belong there.
-# A few are listed one by one, as integers, and many as one pair of arrays.
+# Indices into an array of a batch, each with the slots of the episodes whose final observations
+# belong there. A few are listed one by one, in integers, and many at once, in arrays.
 Ends: TypeAlias = Sequence[tuple[Any, Any]]
 
 
 def ends_at(store: Store, rows: Index, places: Index) -> Ends:
-    """The ends at these places of the flat `rows`."""
-    return [(at, store.slots[rows[at]]) for at in singly(places)]
+    """The ends at these flat places of `rows`, which has any shape."""
+    if rows.ndim == 1:
+        return [(at, store.slots[rows[at]]) for at in singly(places)]
+    at = np.unravel_index(places, rows.shape)
+    return [(at, store.slots[rows[at]])]
 
 
 class Rows:
@@ -37,16 +41,46 @@ class Rows:
 
     def __init__(self, store: Store, index: Index, row_marks: Array | None = None) -> None:
         self.store, self.index = store, index
-        self.marks = store.marks[index] if row_marks is None else row_marks
-        self.plain = marks.all_plain(self.marks)
+        self.marks = row_marks = store.marks[index] if row_marks is None else row_marks
+        self.plain = marks.all_plain(row_marks)
         self._ends: Ends | None = None
 
     def ends(self) -> Ends:
         """The steps that end their episodes."""
         if self._ends is None:
             places = marks.ends(self.marks).ravel().nonzero()[0]
-            self._ends = ends_at(self.store, self.index.ravel(), places)
+            self._ends = ends_at(self.store, self.index, places)
         return self._ends
+
+
+def steps_ahead(
+    store: Store, anchors: Index, steps: Index, reads_next: bool
+) -> tuple[Index, Array | None, Index | None, Rows]:
+    """The steps of returns, which stop at an episode's end, its head or a `terminated` flag.
+
+    It gives the rows [n, B] that are `steps` [n, 1] on from the anchors, the mask of those that
+    are beyond their return, how far each return's last step is from its anchor, and those last
+    steps. The middle two are None if every return has n steps and no flag.
+    """
+    rows = anchors + steps
+    row_marks = store.marks.take(rows, None, None, "clip")
+    if marks.all_plain(row_marks):
+        return rows, None, None, Rows(store, rows[-1], row_marks[-1])
+    wrapped = not marks.all_stored(row_marks)  # perhaps at the ring's end, and not at its head
+    if wrapped:
+        slots, positions = store.place(anchors)
+        rows = store.rows_at(slots, positions + steps)
+        row_marks = store.marks[rows]
+    counted = (marks.has_next_obs if reads_next else marks.stored)(row_marks)
+    counted[1:] &= marks.goes_on(row_marks[:-1])
+    if len(steps) > 8:
+        counted = np.logical_and.accumulate(counted)
+    else:
+        for step in range(2, len(steps)):  # faster than accumulating down so few rows
+            counted[step] &= counted[step - 1]
+    further = np.add.reduce(counted[1:].astype(INT))
+    last = rows[further, np.arange(len(anchors))] if wrapped else anchors + further
+    return rows, ~counted, further, Rows(store, last)
 
 
 class EqualRuns:
@@ -129,13 +163,14 @@ class EpisodeRuns:
 
     def __init__(self, store: Store, first: Index, lengths: Index, ragged: bool) -> None:
         self.store, self.first, self.lengths = store, first, lengths
+        self.shape: tuple[int, ...]
         if ragged:
             self.targets, self.shape = offsets_of(lengths)[:-1], (int(lengths.sum()),)
         else:
             longest = int(lengths.max(initial=0))
             self.targets = np.arange(len(first), dtype=INT) * longest
-            self.shape = (len(first), longest)  # type: ignore[assignment]
-        self.size = int(np.prod(self.shape, dtype=INT))
+            self.shape = (len(first), longest)
+        self.size = math.prod(self.shape)
         self.slots, self.positions = store.place(first)
         self.runs = store.runs(self.slots, self.positions, lengths, self.targets)
         self.marks = self.runs.gather(store.marks, self.size).reshape(self.shape)
@@ -157,7 +192,8 @@ class EpisodeRuns:
 
     def ends(self) -> Ends:
         whole = self.positions + self.lengths == self.store.stop[self.slots]
-        return [((self.targets + self.lengths - 1)[whole], self.slots[whole])]
+        places = (self.targets + self.lengths - 1)[whole]
+        return [(np.unravel_index(places, self.shape), self.slots[whole])] if len(places) else ()
 
 
 AnyRuns: TypeAlias = "EqualRuns | EpisodeRuns"

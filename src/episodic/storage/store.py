@@ -18,6 +18,7 @@ from episodic.primitives.arrays import Array, Index
 from episodic.primitives.journal import Journal
 from episodic.primitives.nest import Path
 from episodic.primitives.runs import Runs
+from episodic.storage.gaps import Gaps
 
 
 class Decoder(Protocol):
@@ -62,6 +63,14 @@ class Store(Protocol):
     def version(self) -> int:
         """It changes whenever the stored steps do."""
 
+    @property
+    def steps_added(self) -> int:
+        """How many steps it has ever been given."""
+
+    @property
+    def gaps(self) -> Gaps | None:
+        """Where steps are missing, apart from those before each lane's tail."""
+
     def __len__(self) -> int:
         """The number of stored steps."""
 
@@ -73,6 +82,12 @@ class Store(Protocol):
 
     def random_rows(self, uniform: Array) -> Index:
         """Turn numbers in [0, 1) into rows, every stored step as likely. Some may hold no step."""
+
+    def random_slots(self, uniform: Array) -> Index:
+        """Turn numbers in [0, 1) into slots, every stored episode as likely. Some may hold none.
+
+        Which episode a number gives depends on the contents alone, and not on their slots.
+        """
 
     def extent(self, slots: Index) -> tuple[Index, Index]:
         """The stored positions `[first, stop)` of episodes. An evicted one has `first >= stop`."""
@@ -88,6 +103,13 @@ class Store(Protocol):
     def rows_between(self, low: Index, high: Index, before: int = 0, after: int = 0) -> Index:
         """The distinct rows of each lane's positions `[low - before, high + after)`."""
 
+    def rows_changed(self, heads: Index, before: int, after: int) -> tuple[Index, Index]:
+        """The rows of the steps that were added since the lanes had these heads; and those again
+        with the `before` steps before them, the rows that were evicted, and the `after` oldest.
+
+        Both may include rows that hold no step, and the second also other steps.
+        """
+
     def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:
         """The runs that copy each episode's steps from position `first` on to `targets`."""
 
@@ -102,8 +124,14 @@ class Store(Protocol):
 
     def episode_ids(self, slots: Index) -> Index: ...
 
+    def slots_in_order(self) -> Index:
+        """Every slot that may hold a step, in order of their episodes' ids."""
+
     def find(self, step_ids: Any) -> tuple[Index, Array]:
-        """The rows of ids of any shape, and which are stored: -1 and evicted ids are not."""
+        """The rows of ids of any shape, and which are stored: -1 and evicted ids are not.
+
+        Pass the user's own ids and not a converted copy, since too narrow a dtype is refused.
+        """
 
 
 def never_issued(ids: Index) -> ValueError:

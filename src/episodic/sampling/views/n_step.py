@@ -13,8 +13,8 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, along_rows
 from episodic.sampling.views.base import FlatBatch, Leaf
-from episodic.storage import marks, reading
-from episodic.storage.rows import Rows
+from episodic.storage import marks
+from episodic.storage.rows import Rows, steps_ahead
 from episodic.storage.store import Store
 
 MapReward: TypeAlias = "Callable[[Array], Array] | None"
@@ -24,7 +24,7 @@ _PIECE = 1 << 18  # the most rows that are read at a time for longer returns
 
 
 class NStep:
-    """Gives the sums of `rewards`, `discount`, and the last step of each return."""
+    """Sums the leaves `rewards`. With `reads_next`, a return stops before a step that has none."""
 
     def __init__(
         self, store: Store, n: int, gamma: float, rewards: list[Leaf], reads_next: bool
@@ -42,57 +42,56 @@ class NStep:
         self._horizon = _Horizon(min(n, _FEW_STEPS), gamma)
         self._by_mark = marks.table_of(lambda mark: gamma * ~marks.terminated(mark), np.float32)
 
-    def __call__(self, anchors: Index, map_reward: MapReward) -> tuple[FlatBatch, Rows]:
+    def add_to(self, batch: FlatBatch, anchors: Index, map_reward: MapReward) -> Rows:
+        """Put the sums and `discount` into the batch, and return the last step of each return."""
         if self.n <= _FEW_STEPS:
-            return self._sum(anchors, self._horizon, map_reward)
+            return self._sum(batch, anchors, self._horizon, map_reward)
         # Memory follows the steps that there are, and not `n`.
         slots, positions = self.store.place(anchors)
         most = (self.store.extent(slots)[1] - positions).max(initial=1)
         horizon = _Horizon(min(self.n, int(most)), self.gamma)
         count = max(_PIECE // len(horizon.steps), 1)
-        sums, lasts = [], []
+        pieces: list[FlatBatch] = []
+        last = np.empty_like(anchors)
         for at in range(0, len(anchors) or 1, count):
-            piece, last = self._sum(anchors[at : at + count], horizon, map_reward)
-            sums.append(piece)
-            lasts.append(last.index.copy())  # as a view, it would keep all the piece's rows
-        batch = {key: np.concatenate([piece[key] for piece in sums]) for key in sums[0]}
-        return batch, Rows(self.store, np.concatenate(lasts))
+            part = slice(at, at + count)
+            pieces.append({})
+            last[part] = self._sum(pieces[-1], anchors[part], horizon, map_reward).index
+        batch.update({key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]})
+        return Rows(self.store, last)
 
     def _sum(
-        self, anchors: Index, horizon: _Horizon, map_reward: MapReward
-    ) -> tuple[FlatBatch, Rows]:
-        store, n = self.store, len(horizon.steps)
-        rows, row_marks, counted = reading.steps_ahead(
-            store, anchors, horizon.steps, self.reads_next
+        self, batch: FlatBatch, anchors: Index, horizon: _Horizon, map_reward: MapReward
+    ) -> Rows:
+        n = len(horizon.steps)
+        rows, beyond, further, last = steps_ahead(
+            self.store, anchors, horizon.steps, self.reads_next
         )
-        if counted is None:
-            last = Rows(store, rows[-1], row_marks[-1])
-            discount = horizon.bootstrap[-1:].repeat(len(anchors))
+        if beyond is None:
+            discount = horizon.full_bootstrap.repeat(len(anchors))
         else:
-            further = np.add.reduce(counted[1:].astype(INT))
-            last = Rows(store, rows[further, np.arange(len(anchors))])
             discount = horizon.bootstrap[further]
             discount[marks.terminated(last.marks)] = 0
 
         weights: Any = None
         if self.discounts is not None:
-            stored = _gathered(self.discounts, rows, counted, 1).cumprod(0, np.float64)
+            stored = _gathered(self.discounts, rows, beyond, 1).cumprod(0, np.float64)
             discount = (discount * stored[-1]).astype(np.float32)
             weights = np.concatenate([np.ones_like(stored[:1]), stored[:-1]])
-        batch: FlatBatch = {"discount": discount}
+        batch["discount"] = discount
         for key, column in self.rewards:
-            rewards = _gathered(column, rows, counted, 0)
+            rewards = _gathered(column, rows, beyond, 0)
             if map_reward is not None:
                 rewards = np.array(map_reward(rewards))
-                if counted is not None:
-                    rewards[~counted] = 0
+                if beyond is not None:
+                    rewards[beyond] = 0
             if weights is not None:
                 rewards = rewards * along_rows(weights, rewards.ndim)
             total = horizon.powers.dot(rewards.reshape(n, rewards.size // n))
             batch[key] = total.reshape(rewards.shape[1:]).astype(
                 column.dtype if column.dtype.kind in "fc" else np.float32
             )
-        return batch, last
+        return last
 
     def one_step_discount(self, rows: Rows) -> Array:
         """The `discount` of returns of one step, which their marks decide."""
@@ -110,10 +109,11 @@ class _Horizon:
         powers = gamma ** np.arange(n + 1.0)
         self.powers = powers[:-1]
         self.bootstrap = powers[1:].astype(np.float32)  # gamma**m, by m - 1
+        self.full_bootstrap = self.bootstrap[-1:]
 
 
-def _gathered(column: Array, rows: Index, counted: Array | None, neutral: int) -> Array:
+def _gathered(column: Array, rows: Index, beyond: Array | None, neutral: int) -> Array:
     values = column.take(rows, 0, None, "clip")
-    if counted is not None:
-        values[~counted] = neutral
+    if beyond is not None:
+        values[beyond] = neutral
     return values

@@ -26,7 +26,7 @@ class Stacks:
             assert column.path is not None
             self.keys.setdefault(column.path, {})[int(isinstance(column, NextObsColumn))] = key
 
-    def __call__(self, rows: Index, last: Index, batch: FlatBatch) -> None:
+    def add_to(self, batch: FlatBatch, rows: Index, last: Index) -> None:
         """Put the stacks at `rows`, and those after the rows `last`, into the batch."""
         store, slots = self.store, None
         if last is rows:

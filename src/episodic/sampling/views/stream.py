@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from episodic.primitives.arrays import Index
 from episodic.sampling.views.base import FlatBatch, Leaf
 from episodic.storage.store import Store
@@ -17,16 +15,12 @@ class StreamReader:
         self.leaves, self.length = leaves, length
         self.windows = StreamWindows(store, length, before)
 
-    def __call__(self, anchors: Index) -> FlatBatch:
-        rows, ends = self.windows.rows(anchors)
+    def read(self, anchors: Index) -> FlatBatch:
+        rows, ends, flags = self.windows.lay_out(anchors)
         batch: FlatBatch = {}
-        shape = (len(anchors), self.length)
         for key, column, length in self.leaves:
             values = column.take(rows)
-            if ends:
-                column.fill_final_rows(values, ends)
-            values = values.reshape(shape + values.shape[1:])
-            batch[key] = values if length == shape[1] else np.ascontiguousarray(values[:, :length])
-        for key, flags in zip(STREAM_KEYS, self.windows.flags(rows, ends)):
-            batch[key] = flags.reshape(shape)
+            column.fill_final_rows(values, ends)
+            batch[key] = values if length == self.length else values[:, :length].copy()
+        batch["is_first"], batch["is_last"], batch["is_terminal"] = flags
         return batch

@@ -11,10 +11,10 @@ from episodic.primitives.checks import checked_names, real_number
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.settings import checked_steps
 from episodic.sampling.views import base
-from episodic.sampling.views.base import FlatBatch, Leaf, View
+from episodic.sampling.views.base import FlatBatch, Leaf, Reader, View
 from episodic.sampling.views.n_step import MapReward, NStep
 from episodic.sampling.views.stacks import Stacks
-from episodic.storage.columns import ColumnGroup, FlagColumn, NextObsColumn
+from episodic.storage.columns import TransitionColumns
 from episodic.storage.rows import Rows
 from episodic.storage.store import Store
 
@@ -60,11 +60,11 @@ class Transitions(View):
     def added_keys(self) -> list[str]:
         return [] if self.gamma is None else ["discount"]
 
-    def reader(self, store: Store, leaves: list[Leaf]) -> TransitionReader:
-        return TransitionReader(store, self, leaves)
+    def reader(self, store: Store, leaves: list[Leaf]) -> Reader:
+        return _TransitionReader(store, self, leaves).read
 
 
-class TransitionReader:
+class _TransitionReader:
     def __init__(self, store: Store, view: Transitions, leaves: list[Leaf]) -> None:
         self.store, self.sums = store, view.n_step > 1
         rewards = [leaf for leaf in leaves if (leaf.column.path or ())[:1] == ("reward",)]
@@ -78,28 +78,23 @@ class TransitionReader:
         self.stacks = Stacks(store, stacked, view.stack) if view.stack else None
 
         elsewhere = stacked + (rewards if self.sums else [])
-        leaves = [leaf for leaf in leaves if leaf not in elsewhere]
-        # The observations come first, so that `next_obs` finds its neighbour in the cache.
-        leaves.sort(key=lambda leaf: leaf.column.path not in store.finals)
-        self.columns = ColumnGroup(
-            [
-                (key, column, int(isinstance(column, FlagColumn | NextObsColumn)))
-                for key, column, _ in leaves
-            ]
+        self.columns = TransitionColumns(
+            store, {leaf.key: leaf.column for leaf in leaves if leaf not in elsewhere}
         )
+        self.template: FlatBatch = dict.fromkeys(leaf.key for leaf in leaves)  # fixes the order
 
-    def __call__(self, anchors: Index, map_reward: MapReward = None) -> FlatBatch:
-        first = last = Rows(self.store, anchors)
-        if self.returns is not None and self.sums:
-            sums, last = self.returns(anchors, map_reward)
-            batch = self.columns.take(first, last)
-            batch.update(sums)
+    def read(self, anchors: Index, map_reward: MapReward = None) -> FlatBatch:
+        batch, returns = self.template.copy(), self.returns
+        if returns is not None and self.sums:
+            last = returns.add_to(batch, anchors, map_reward)
+            self.columns.take(anchors, last, batch)
         else:
-            batch = self.columns.take(first, last)
-            if self.returns is not None:
-                batch["discount"] = self.returns.one_step_discount(first)
+            last = Rows(self.store, anchors)
+            self.columns.take(anchors, last, batch)
+            if returns is not None:
+                batch["discount"] = returns.one_step_discount(last)
             if map_reward is not None:
                 batch.update({key: map_reward(batch[key]) for key in self.reward_keys})
         if self.stacks is not None:  # last, as copying frames empties the cache
-            self.stacks(anchors, last.index, batch)
+            self.stacks.add_to(batch, anchors, last.index)
         return batch

@@ -25,6 +25,7 @@ class WindowReader:
         self.store, self.leaves, self.length = store, leaves, length
         self.before, self.pad, self.reads_next = before, pad, reads_next
         self.finder = RunFinder(store, length, reads_next)
+        self.takers = [(key, column.take_runs, length) for key, column, length in leaves]
         self.always_inside = not (before or pad or reads_next)
 
     def row_by_row(self, anchors: Index) -> FlatBatch:
@@ -41,7 +42,7 @@ class WindowReader:
                 batch[key] = around.read(column, *rows)
         return batch
 
-    def __call__(self, anchors: Index) -> FlatBatch:
+    def read(self, anchors: Index) -> FlatBatch:
         """Each window as one run of rows, and then again the few that are more than that."""
         if not self.finder.fits or not len(anchors):
             return self.row_by_row(anchors)
@@ -51,10 +52,9 @@ class WindowReader:
             runs, broken = self.finder.around(anchors, self.before)
             if 2 * len(broken) > len(anchors):
                 return self.row_by_row(anchors)
-        batch: FlatBatch = {
-            key: column.take_runs(runs if length == runs.length else runs.resized(length))
-            for key, column, length in self.leaves
-        }
+        batch: FlatBatch = {}
+        for key, take_runs, length in self.takers:
+            batch[key] = take_runs(runs if length == self.length else runs.resized(length))
         if self.pad:
             batch["mask"] = np.ones(runs.marks.shape, bool)
         if broken is not None and len(broken):

@@ -97,5 +97,6 @@ class Windows(View):
 
     def reader(self, store: Store, leaves: list[Leaf]) -> Reader:
         if self.cross_episodes:
-            return StreamReader(store, leaves, self.length, self.before)
-        return WindowReader(store, leaves, self.length, self.before, self.pad, self._reads_next())
+            return StreamReader(store, leaves, self.length, self.before).read
+        reads_next = self._reads_next()
+        return WindowReader(store, leaves, self.length, self.before, self.pad, reads_next).read
