@@ -13,7 +13,7 @@ from episodic.primitives.helper_thread import share
 
 _WORTH_SHARING = 1 << 19  # bytes, from which waking the helper saves time
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 22
-_CHUNKS_AT_ONCE = 16
+_WANTED_CHUNKS = 16
 
 # A CRC is a polynomial over GF(2), modulo this one. The highest bit is the constant term.
 _POLYNOMIAL = 0xEDB88320
@@ -35,21 +35,20 @@ def checksum_while(move: Callable[[Array], object], data: Array, checksum: int =
     if len(data) < _WORTH_SHARING:
         move(data)
         return zlib.crc32(data.data, checksum)
-    size = min(max(len(data) // _CHUNKS_AT_ONCE, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    size = min(max(len(data) // _WANTED_CHUNKS, _SMALLEST_CHUNK), _LARGEST_CHUNK)
     chunks = [data[at : at + size] for at in range(0, len(data), size)]
     found = [0] * len(chunks)
 
     def work_out(number: int) -> None:
         found[number] = zlib.crc32(chunks[number].data)
 
-    # The helper follows us through each group of chunks, and we then work back to meet it.
-    for first in range(0, len(chunks), _CHUNKS_AT_ONCE):
-        finishers = []
-        for number in range(first, min(first + _CHUNKS_AT_ONCE, len(chunks))):
-            move(chunks[number])
-            finishers.append(share(functools.partial(work_out, number)))
-        for finish in reversed(finishers):
-            finish()
+    # The helper follows us through the chunks, and we then work back from the end to meet it.
+    finishers = []
+    for number, chunk in enumerate(chunks):
+        move(chunk)
+        finishers.append(share(functools.partial(work_out, number)))
+    for finish in reversed(finishers):
+        finish()
     for chunk, of_chunk in zip(chunks, found):
         checksum = joined(checksum, of_chunk, len(chunk))
     return checksum

@@ -42,6 +42,7 @@ class FileArray(Unread):
             or math.prod(self.shape) * self.dtype.itemsize != self.nbytes
         ):
             raise ValueError(f"the description of {self.name} does not fit its {self.nbytes} bytes")
+        self.row_bytes: int = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._runs: list[tuple[int, int, int]] = []  # the start, stop and checksum of bytes read
         self._is_verified = False
 
@@ -58,7 +59,7 @@ class FileArray(Unread):
                 f"{self.name} is {self.dtype}{list(self.shape)}, which does not hold "
                 f"{out.dtype}{list(out.shape)} from row {first}"
             )
-        self.read_at(int(first) * math.prod(self.shape[1:]) * self.dtype.itemsize, out)
+        self.read_at(int(first) * self.row_bytes, out)
 
     def map(self, whole_file: MappedBytes) -> Array:
         """A view of the file. If `verify` has not been called, `verify_mapped` will do its work."""

@@ -45,21 +45,16 @@ class Manifest:
         datasets = needed.intersection(self.objects_of(classes.DATASET))
         inside = self._objects_within(self._states(datasets))
         inside -= self._objects_within(self._states(self.objects_of(classes.BUFFER)))
-        nodes = [node for number in datasets for node in self._fields(number, "steps")]
+        nodes = []
         for number in inside - datasets - set(self.objects_of(classes.GENERATOR)):
             names = classes.class_of(self.objects[number]["class"]).mappable
             nodes += [self.state_of(number).get(name) for name in names]
-        return _plain_arrays(nodes)
+        return _plain_arrays(nodes).union(*(self.field_arrays(n, "steps") for n in datasets))
 
-    def streamed_arrays(self) -> set[int]:
-        """The arrays that buffers read straight into their own memory."""
-        return {n for number in self.objects_of(classes.BUFFER) for n in self.streamed_by(number)}
-
-    def streamed_by(self, number: int) -> list[int]:
-        if self.objects[number]["class"] != classes.BUFFER:
-            return []
-        names = ("steps",) if self.version == 1 else ("steps", "final")
-        return sorted(_plain_arrays(node for name in names for node in self._fields(number, name)))
+    def field_arrays(self, number: int, name: str) -> list[int]:
+        """The arrays in a source's "steps" or "final", without the flags."""
+        entries = self.state_of(number)[name]["dict"]
+        return sorted(_plain_arrays(entries[field] for field in entries if field not in _FLAGS))
 
     def keep_fields(self, wanted: Callable[[Iterable[Path]], list[Path]]) -> None:
         """Drop the fields of the file's one dataset that `wanted` leaves out."""
@@ -67,10 +62,6 @@ class Manifest:
         kept = set(wanted(_leaves(state["steps"])))
         for name in ("steps", "final"):
             state[name] = _pruned(state[name], kept) or {"dict": {}}
-
-    def _fields(self, number: int, name: str) -> list[Any]:
-        entries = self.state_of(number)[name]["dict"]
-        return [node for field, node in entries.items() if field not in _FLAGS]
 
     def _states(self, numbers: Iterable[int]) -> list[Any]:
         return [{"dict": self.state_of(number)} for number in numbers]

@@ -20,6 +20,8 @@ from episodic.primitives.arrays import Array
 from episodic.primitives.mapped import map_open_file
 from episodic.primitives.state import State, generator_from, in_memory, restored
 
+_WORTH_A_READ = 512  # bytes; narrower final observations are read together, not one by one
+
 
 def read(
     path: pathlib.Path,
@@ -121,7 +123,7 @@ class _Loader:
 
     def __init__(self, manifest: Manifest, arrays: list[FileArray], folder: object) -> None:
         self._manifest, self._arrays, self._folder = manifest, arrays, folder
-        self.loaded: dict[int, Any] = {n: arrays[n] for n in manifest.streamed_arrays()}
+        self.loaded: dict[int, Any] = {}
         self._objects: dict[int, Any] = {}
         self._format_1_states: dict[int, State] = {}
 
@@ -135,17 +137,28 @@ class _Loader:
 
     def _object(self, number: int) -> Any:
         if number not in self._objects:
-            try:
-                self._objects[number] = self._made(number)
-            except ValueError:
-                self._verify_streamed(number)  # damage may be the true cause
-                raise
-            self._verify_streamed(number)
+            is_buffer = self._manifest.objects[number]["class"] == classes.BUFFER
+            self._objects[number] = self._buffer(number) if is_buffer else self._made(number)
         return self._objects[number]
 
-    def _verify_streamed(self, number: int) -> None:
-        for streamed in self._manifest.streamed_by(number):
-            self._arrays[streamed].verify()
+    def _buffer(self, number: int) -> Any:
+        """It reads its fields straight into its own memory, and they are verified afterwards."""
+        unread = self._manifest.field_arrays(number, "steps")
+        if self._manifest.version > 1:
+            finals = self._manifest.field_arrays(number, "final")
+            unread += [n for n in finals if self._arrays[n].row_bytes > _WORTH_A_READ]
+        self.loaded |= {n: self._arrays[n] for n in unread}
+        try:
+            buffer = self._made(number)
+        except ValueError:
+            self._verify(unread)  # damage may be the true cause
+            raise
+        self._verify(unread)
+        return buffer
+
+    def _verify(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self._arrays[number].verify()
 
     def _made(self, number: int) -> Any:
         tag, nodes = self._manifest.objects[number]["class"], self._manifest.state_of(number)
