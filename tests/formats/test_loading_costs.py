@@ -1,6 +1,7 @@
 """What a load takes: memory, and threads."""
 
 import json
+import sys
 import tracemalloc
 
 import h5py
@@ -21,15 +22,27 @@ def with_peak(path, **options):
         tracemalloc.stop()
 
 
-def test_many_small_minari_episodes_take_little_beyond_their_arrays(tmp_path):
-    costs = []
-    for count in (100, 400):
-        (tmp_path / str(count)).mkdir()
-        path = write_layout(tmp_path / str(count), LAYOUTS["minari"](make_episodes([8] * count)))
-        data, peak = with_peak(path)
-        costs.append((peak, data.nbytes))
-    more_peak, more_data = np.diff(costs, axis=0)[0]
-    assert more_peak < 1.3 * more_data
+PEAK = """
+    import sys
+    import episodic as ep
+
+    def status(key):
+        return next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if key in line)
+
+    ep.load(sys.argv[1], episodes=[0])
+    before = status("VmRSS")
+    nbytes = ep.load(sys.argv[1]).nbytes
+    print((status("VmHWM") - before) / nbytes)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak as Linux reports it")
+def test_many_minari_episodes_take_little_memory_beyond_their_arrays(tmp_path):
+    path = write_layout(tmp_path, LAYOUTS["minari"](make_episodes([200])))
+    with h5py.File(path, "a") as file:
+        for number in range(1, 2000):
+            file.copy("episode_0", f"episode_{number}")
+    assert float(run_python(PEAK, path)) < 1.3
 
 
 @pytest.mark.parametrize("declared", [5, 4, 6, None, "5"])

@@ -22,6 +22,7 @@ from episodic.primitives.nest import Path
 
 _INSIDE = (h5l.TYPE_HARD, h5l.TYPE_SOFT)
 _TUPLE_PLACE = re.compile(r"_index_(\d+)")
+_NEVER = 0  # HDF5's H5C_incr__off
 _BLOCK_BYTES = 1 << 16
 _METADATA_CACHE = 1 << 17  # bytes; each header is read once, and a large cache only gets cold
 
@@ -39,6 +40,8 @@ def opened(path: os.PathLike[str]) -> Iterator[Hdf5]:
     with file, contextlib.ExitStack() as closing:
         cache = file.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size, cache.min_size = True, *[_METADATA_CACHE] * 2
+        # Left to grow on misses, it takes 400 MB. It still grows to hold one large list of names.
+        cache.incr_mode, cache.flash_multiple = _NEVER, 1.0
         file.id.set_mdc_config(cache)
         yield Hdf5(file, closing)
 
