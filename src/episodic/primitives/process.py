@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import sys
@@ -131,8 +132,21 @@ def _in_child() -> None:
     _token = os.urandom(16)
     _after_fork()
     _held_for_fork.clear()
+    if sys.version_info < (3, 12):
+        _free_cached_properties()
     for owner in _alive(_streams):
         owner.reseed()
+
+
+def _free_cached_properties() -> None:
+    """Before Python 3.12, all instances share a `cached_property`'s lock. A thread that was in one
+    at the fork, say to open a file, would hold it in the child for ever."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("episodic.")]
+    values = (value for module in modules for value in vars(module).values())
+    for kind in {value for value in values if isinstance(value, type)}:
+        for attribute in vars(kind).values() if kind.__module__.startswith("episodic.") else ():
+            if isinstance(attribute, functools.cached_property):
+                vars(attribute)["lock"] = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -91,7 +91,7 @@ def test_a_handler_saves_while_it_holds_one_lock_and_a_thread_saves_too(tmp_path
 def test_forks_never_hang_while_other_threads_save_and_load(tmp_path):
     code = f"""
         {HANG_IS_FAILURE}
-        import os, sys, threading, numpy as np, episodic as ep
+        import os, signal, sys, threading, numpy as np, episodic as ep
         from concurrent.futures import ThreadPoolExecutor
         buffer = ep.Buffer(9)
         buffer.start(np.zeros(2))
@@ -107,22 +107,24 @@ def test_forks_never_hang_while_other_threads_save_and_load(tmp_path):
             ep.save(own, [buffer, np.zeros(10**5)], progress=use_h5py)
             assert len(ep.load(own)[0]) == len(ep.load(theirs)) == 1
 
-        def repeat():
+        def repeat(call):
             while not done.is_set():
-                save_and_load()
+                call()
 
         save_and_load()
-        saving, failures = ThreadPoolExecutor().submit(repeat), 0
+        pool, failures = ThreadPoolExecutor(), 0
+        threads = [pool.submit(repeat, save_and_load), pool.submit(repeat, lambda: ep.load(own))]
         for number in range(300):
             if (child := os.fork()) == 0:
+                signal.alarm(60)
                 if number % 30 == 0:
                     ep.save(sys.argv[1] + "/child.h5", [buffer, np.zeros(10**5)])
-                os._exit(len(buffer) - 1)
+                os._exit(len(ep.load(own)[0]) - len(buffer))
             failures += os.waitpid(child, 0)[1]
         done.set()
-        print(failures, saving.result())
+        print(failures, [thread.result() for thread in threads])
     """
-    assert run_python(code, tmp_path) == "0 None\n"
+    assert run_python(code, tmp_path) == "0 [None, None]\n"
 
 
 @pytest.mark.parametrize(
