@@ -1,0 +1,1 @@
+"""MP4 files, as tables of the packets of their video. Nothing here decodes a frame."""
