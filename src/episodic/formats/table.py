@@ -13,6 +13,7 @@ _LAYOUTS = (
     "robomimic",
     "ogbench",
     "dreamer",
+    "lerobot",
     "d3rlpy_before_1",
     "steps",
     "rlds",

@@ -29,6 +29,7 @@ SAVED_CLASSES = {
     "Recent": "episodic.metrics.Recent",
     "Counter": "episodic.metrics.Counter",
     "RunningMeanVar": "episodic.metrics.RunningMeanVar",
+    "VideoStore": "episodic.storage.frames.video.VideoStore",
     "bandits.Bernoulli": "episodic.bandits.Bernoulli",
     "bandits.Gaussian": "episodic.bandits.Gaussian",
     "bandits.Piecewise": "episodic.bandits.Piecewise",

@@ -28,6 +28,7 @@ _CODECS = {
     "blosc": ("foreign_codecs", "Blosc"),
     "jpegxl": ("foreign_codecs", "JpegXl"),
     "jpeg2000": ("foreign_codecs", "Jpeg2000"),
+    "tiff": ("tiff", "Tiff"),
 }
 
 

@@ -61,6 +61,8 @@ class VideoStore(FrameStore):
     earlier, at a key frame. Frames are uint8 [H, W, 3], or with `depth`, float32 metres [H, W, 1].
     """
 
+    mappable = ("data",)
+
     def __init__(
         self,
         packets: Blobs,
