@@ -46,15 +46,19 @@ def require_content(path: pathlib.Path) -> bytes:
 def parquet_file(path: pathlib.Path, as_dictionary: Sequence[str] = ()) -> Iterator[Any]:
     """A ParquetFile, of which only the footer has been read.
 
-    The leaves in `as_dictionary`, such as "image.bytes", are read with each distinct value once.
+    The text and bytes in the columns `as_dictionary` are read with each distinct value once.
     """
     library = pyarrow()
     require_content(path)
     with library.OSFile(str(path)) as file:  # given a name, pyarrow might take it for a URL
         try:
-            opened = library.parquet.ParquetFile(file, read_dictionary=as_dictionary or None)
+            opened = library.parquet.ParquetFile(file)
         except library.ArrowInvalid as error:
             raise ValueError(f"it is not a whole Parquet file; get it again ({error})") from error
+        if as_dictionary:
+            columns = leaves_by_column(opened)
+            leaves = [leaf for name in as_dictionary for leaf in columns.get(name, ())]
+            opened = library.parquet.ParquetFile(file, metadata=opened.metadata, read_dictionary=leaves)
         yield opened
 
 

@@ -158,6 +158,9 @@ class VideoStore(FrameStore):
     def stored_bytes(self, keys: Index) -> int:
         return int(self.packets.sizes(needed_packets(keys, self.leads)[0]).sum())
 
+    def verify(self, keys: Index) -> None:
+        self.packets.verify(needed_packets(keys, self.leads)[0])
+
     def only(self, keys: Index) -> tuple[FrameStore, Index]:
         kept, leads = needed_packets(keys, self.leads)
         if len(kept) == self.count:

@@ -23,6 +23,7 @@ from episodic.primitives.checks import as_flags
 from episodic.primitives.nest import Path
 from episodic.sources.episodes import Episodes
 
+_CALLER_OF_LOAD = 7  # the stack level, from `_leave_out`
 _TASK: Path = ("task",)
 _TASK_INDEX = Feature("task_index", "int64", (1,), {})
 _READABLE = (*NUMBER_DTYPES, "string", "image", "video")
@@ -36,7 +37,7 @@ def read(evidence: Evidence, options: LoadOptions, split: Any = None) -> Episode
     flags = [DONE, TRUNCATED] if DONE in paths and TRUNCATED in paths else []
     wanted = set(options.wanted([*(p for key, p in paths.items() if key not in flags), _TASK]))
     features = [f for key, f in info.features.items() if paths[key] in wanted or key in flags]
-    features = [f for f in features if _is_readable(f, paths[f.key], options)]
+    features = _readable(features, paths, options)
     cameras = [feature for feature in features if feature.dtype == "video"]
     in_rows = {feature.key: feature for feature in features if feature.dtype != "video"}
     if _TASK in wanted:
@@ -70,14 +71,15 @@ def _is_named(path: Path, options: LoadOptions) -> bool:
     return nest.name_of(path) in (options.fields or ())
 
 
-def _is_readable(feature: Feature, path: Path, options: LoadOptions) -> bool:
-    if feature.dtype in _READABLE:
-        return True
-    what = f"{feature.key} is of the kind {feature.dtype!r}, which has no fixed shape"
-    if _is_named(path, options):
-        raise ValueError(f"{what}; leave it out of fields=")
-    _leave_out("unreadable_feature", what, "Read it with pyarrow.", options)
-    return False
+def _readable(features: list[Feature], paths: dict[str, Path], options: LoadOptions) -> list[Feature]:
+    """Without those that are no arrays, such as the lists of `language_events`."""
+    for feature in features:
+        if feature.dtype not in _READABLE:
+            what = f"{feature.key} is of the kind {feature.dtype!r}, which is no array"
+            if _is_named(paths[feature.key], options):
+                raise ValueError(f"{what}; leave it out of fields=")
+            _leave_out("unreadable_feature", what, "Read it with pyarrow.", options)
+    return [feature for feature in features if feature.dtype in _READABLE]
 
 
 def _recorded(
@@ -99,7 +101,7 @@ def _recorded(
 def _leave_out(kind: str, reason: str, advice: str, options: LoadOptions) -> None:
     what = f"{reason}, so it is left out"
     options.note(kind, what, advice)
-    warnings.warn(printable(f"{what}. {advice}"), stacklevel=6)
+    warnings.warn(printable(f"{what}. {advice}"), stacklevel=_CALLER_OF_LOAD)
 
 
 def _chosen(catalog: Catalog, info: Info, split: Any, options: LoadOptions) -> Catalog:

@@ -49,7 +49,6 @@ class RowReader:
             self._make_room(images)
         # A value that is repeated is stored once, and must not take room for each of its rows.
         repeated = [f.key for f in features if f.dtype in ("image", "string")]
-        repeated += [f"{f.key}.bytes" for f in features if f.dtype == "image"]
         for name, path, places in self._files:
             with blaming(name), arrow.parquet_file(path, repeated) as file:
                 self._read_file(file, places, builders)
