@@ -58,7 +58,9 @@ def parquet_file(path: pathlib.Path, as_dictionary: Sequence[str] = ()) -> Itera
         if as_dictionary:
             columns = leaves_by_column(opened)
             leaves = [leaf for name in as_dictionary for leaf in columns.get(name, ())]
-            opened = library.parquet.ParquetFile(file, metadata=opened.metadata, read_dictionary=leaves)
+            opened = library.parquet.ParquetFile(
+                file, metadata=opened.metadata, read_dictionary=leaves
+            )
         yield opened
 
 

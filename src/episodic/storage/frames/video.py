@@ -24,6 +24,7 @@ DEPTH_CODES = 4096
 _WORTH_THREADS = 1 << 18  # decoded bytes of a read
 _WORTH_KEEPING = 8  # packets between key frames, from which a decoder keeps its place
 _PACKETS_AT_ONCE = 32
+_MOST_HELD_BACK = 32  # packets after a frame's own, by which it has come out of any decoder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,20 +125,24 @@ class VideoStore(FrameStore):
         in order, a piece at a time, is then decoded only once.
         """
         keeps_place = self._has_long_lead(last)
-        yield from iter(decoder.take, None)
+        yield from decoder.take(last)
         if decoder.next_key is None:
             return
         for blob in self._blobs(decoder.next_key, last + 1):
             decoder.feed(blob)
             if decoder.next_key > last and not keeps_place:
                 decoder.drain()
-            yield from iter(decoder.take, None)
+            yield from decoder.take(last)
         while (key := decoder.next_key) is not None:
-            if keeps_place and key <= self.count and self.leads[key - 1]:
+            if (
+                keeps_place
+                and key <= min(self.count, last + _MOST_HELD_BACK)
+                and self.leads[key - 1]
+            ):
                 decoder.feed(next(self._blobs(key, key + 1)))
             else:
                 decoder.drain()
-            yield from iter(decoder.take, None)
+            yield from decoder.take(last)
 
     def _has_long_lead(self, key: int) -> bool:
         """Whether this packet, or one soon after it, is far from its key frame."""

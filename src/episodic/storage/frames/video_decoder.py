@@ -19,7 +19,7 @@ from episodic.storage.frames.blobs import Blob
 DECODERS = {"av1": "libdav1d", "h264": "h264", "hevc": "hevc", "vp9": "vp9", "mpeg4": "mpeg4"}
 UNSPECIFIED_MATRIX = 2
 FULL_RANGE = 2  # as FFmpeg numbers it
-_ROOM_FOR_PADDING = 128  # pixels that a codec may add to each side
+_ROOM_FOR_PADDING = 512  # pixels that a codec may add to each side
 _MOST_IDLE = 16
 
 
@@ -91,7 +91,8 @@ class Decoder:
             return False
         next_key = self.next_key or 0
         return all(
-            key in self._ready or key in self._inside or first_key <= next_key <= key for key in keys
+            key in self._ready or key in self._inside or first_key <= next_key <= key
+            for key in keys
         )
 
     def feed(self, blob: Blob) -> None:
@@ -111,13 +112,11 @@ class Decoder:
         self._ready |= {frame.pts: frame for frame in self._context.decode(None)}
         self._inside, self.next_key = set(), None
 
-    def take(self) -> tuple[int, Any] | None:
-        """The key and the frame that came out first, if there is one."""
-        key = next(iter(self._ready), None)
-        if key is None:
-            return None
-        self._inside.discard(key)
-        return key, self._ready.pop(key)
+    def take(self, last_key: int) -> Iterator[tuple[int, Any]]:
+        """The keys and frames that have come out, up to `last_key`. Later ones wait for a read."""
+        for key in [key for key in self._ready if key <= last_key]:
+            self._inside.discard(key)
+            yield key, self._ready.pop(key)
 
     def pixels(self, frame: Any, depth: bool) -> Array:
         """A view [H, W, 3] of red, green and blue, or [H, W, 1] of the 12-bit codes of depth."""

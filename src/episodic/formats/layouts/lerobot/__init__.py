@@ -6,26 +6,43 @@ finds each row's frames. `writer` writes what `plan` lays out, with `cameras` an
 
 from __future__ import annotations
 
+import pathlib
 from typing import Any
 
+from episodic.formats import writing
 from episodic.formats.evidence import Evidence
+from episodic.formats.options import LoadOptions, Progress
 from episodic.formats.record import Format
+from episodic.sources.episodes import Episodes
 
 
 def _resembles(evidence: Evidence) -> bool:
     return evidence.has_file("meta/info.json")
 
 
-def _read(*arguments: Any, **given: Any) -> Any:
-    from episodic.formats.layouts.lerobot.reader import read  # `import episodic` stays quick
-
-    return read(*arguments, **given)
+# The modules are imported when they are used, so that `import episodic` stays quick.
 
 
-def _write(*arguments: Any, **given: Any) -> None:
+def _read(evidence: Evidence, options: LoadOptions, split: Any = None) -> Episodes:
+    from episodic.formats.layouts.lerobot.reader import read
+
+    return read(evidence, options, split)
+
+
+def _write(
+    path: pathlib.Path,
+    data: Episodes,
+    progress: Progress,
+    lossy: bool,
+    fps: float | None = None,
+    video: str | None = None,
+) -> None:
+    from episodic.formats.layouts.lerobot.plan import Plan
     from episodic.formats.layouts.lerobot.writer import write
 
-    write(*arguments, **given)
+    plan = Plan(data, fps, video)
+    writing.accept_losses(plan.losses, "LeRobot", lossy)
+    write(path, data, plan, progress)
 
 
 FORMAT = Format(

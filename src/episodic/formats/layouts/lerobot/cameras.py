@@ -58,7 +58,12 @@ class Clip(NamedTuple):
         """For `info.json`."""
         height, width, channels = self.store.shape
         depth = dataclasses.asdict(self.store.depth) if self.store.depth else {}
-        details = {"height": height, "width": width, "channels": channels, "codec": self.setup.codec}
+        details = {
+            "height": height,
+            "width": width,
+            "channels": channels,
+            "codec": self.setup.codec,
+        }
         details |= {"pix_fmt": "gray12le" if depth else "yuv420p", **depth}
         return {f"video.{name}": value for name, value in details.items()}
 
@@ -77,7 +82,12 @@ def is_picture(column: Column) -> bool:
     shape = picture_shape(column)
     if shape is None or (min(shape[:2]) < _SMALLEST_PICTURE and not _is_encoded(column)):
         return False
-    return (column.dtype.name, shape[2]) in [("uint8", 3), ("uint8", 1), ("uint16", 1), ("float32", 1)]
+    return (column.dtype.name, shape[2]) in [
+        ("uint8", 3),
+        ("uint8", 1),
+        ("uint16", 1),
+        ("float32", 1),
+    ]
 
 
 def _is_encoded(column: Column) -> bool:
@@ -163,8 +173,9 @@ def _encode(column: Column, first: int, stop: int, codec: str, fps: float, path:
     encoder, options = ENCODERS[codec]
     with open(path, "wb") as file, pyav().open(file, "w", format="mp4") as container:
         stream = container.add_stream(encoder, Fraction(fps).limit_denominator(1001), options)
-        stream.height, stream.width, _ = picture_shape(column) or ()
-        stream.pix_fmt = "yuv420p"
+        context = stream.codec_context
+        context.height, context.width, _ = picture_shape(column) or (0, 0, 0)
+        context.pix_fmt = "yuv420p"
         for rows in writing.row_slices(column, first, stop):
             for picture in pictures(column, rows):
                 frame = pyav().VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")

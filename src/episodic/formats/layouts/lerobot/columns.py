@@ -111,7 +111,9 @@ class Images(ColumnBuilder):
             raise ValueError("its images are not in the file; leave it out with fields=")
         distinct, numbers = arrow.distinct_values(encoded)
         used = np.unique(numbers[ranges(runs.sources, runs.lengths)])
-        data, offsets = arrow.to_blobs(distinct if len(used) == len(distinct) else distinct.take(used))
+        data, offsets = arrow.to_blobs(
+            distinct if len(used) == len(distinct) else distinct.take(used)
+        )
         if self._filled + len(data) > len(self._data):
             raise ValueError("its images take more bytes than the file declares")
         self._data[self._filled : self._filled + len(data)] = data
@@ -122,7 +124,9 @@ class Images(ColumnBuilder):
 
     def finish(self) -> Any:
         blobs = ArrayBlobs(self._data[: self._filled], offsets_of(np.concatenate(self._sizes)))
-        return FrameColumn(self._keys, BlobStore(blobs, *_about_image(blobs.read(self._keys[:1])[0])))
+        return FrameColumn(
+            self._keys, BlobStore(blobs, *_about_image(blobs.read(self._keys[:1])[0]))
+        )
 
 
 def _about_image(blob: Blob) -> tuple[Codec, tuple[int, ...], str]:

@@ -13,12 +13,14 @@ from episodic.formats.layouts.lerobot.columns import NUMBER_DTYPES
 from episodic.formats.layouts.lerobot.info import DONE, INDEX_KEYS, REWARD, TRUNCATED
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Array, Index, pieces, ranges
+from episodic.primitives.checks import real_number
 from episodic.primitives.nest import Path
 from episodic.sources.columns import Column
 from episodic.sources.episodes import Episodes
 
 _METADATA = ("fps", "robot_type", "features", "tasks")  # what the reader gives
 _MOST_AXES = 5
+_SLOWEST, _FASTEST = 0.001, 100_000  # steps in a second
 _TIME_TOLERANCE = 1e-4  # seconds, within which lerobot looks for a frame
 _LANGUAGE_KEYS = ("language_persistent", "language_events")  # lerobot gives these a fixed type
 
@@ -39,7 +41,13 @@ class Output:
 class Plan:
     """`outputs` by LeRobot's keys, the `tasks` in the order of their indices, and the `losses`."""
 
-    def __init__(self, data: Episodes, fps: float, video: str | None) -> None:
+    def __init__(self, data: Episodes, fps: float | None, video: str | None) -> None:
+        """Pictures stay exact, unless `video` names a codec to compress them with."""
+        self.fps = _checked_fps(data.metadata.get("fps") if fps is None else fps)
+        if video not in (None, *cameras.ENCODERS):
+            raise ValueError(f"video must be None or one of {(*cameras.ENCODERS,)}, not {video!r}")
+        if not len(data):
+            raise ValueError("LeRobot cannot hold a dataset with no episodes")
         self.outputs: dict[str, Output] = {}
         self.losses: list[str] = []
         columns = data.parts.columns
@@ -47,7 +55,7 @@ class Plan:
         labels = nest.flatten(data.per_episode)
         self.tasks, task_index = _numbered_tasks(data, columns, labels)
         frame_index = ranges(np.zeros(len(data), INT), data.lengths)
-        timestamp = frame_index / fps
+        timestamp = frame_index / self.fps
         _remove_renumbered(columns, timestamp)
 
         for path, column in columns.items():
@@ -94,8 +102,17 @@ class Plan:
         self.outputs[key] = output
 
 
+def _checked_fps(fps: Any) -> float:
+    if fps is None:
+        raise ValueError(
+            "LeRobot needs the steps in a second; pass fps=, such as fps=30 (--fps 30)"
+        )
+    rate = real_number("fps", fps, _SLOWEST, _FASTEST)
+    return int(rate) if rate.is_integer() else rate
+
+
 def _key_of(path: Path, output: Output) -> str:
-    """LeRobot's policies look for "observation.state" and for keys that start "observation.image"."""
+    """LeRobot's policies look for "observation.state", and for keys like "observation.image"."""
     if path == ("obs",):
         return "observation.image" if output.is_camera else "observation.state"
     if path == ("reward",):

@@ -71,7 +71,9 @@ def _is_named(path: Path, options: LoadOptions) -> bool:
     return nest.name_of(path) in (options.fields or ())
 
 
-def _readable(features: list[Feature], paths: dict[str, Path], options: LoadOptions) -> list[Feature]:
+def _readable(
+    features: list[Feature], paths: dict[str, Path], options: LoadOptions
+) -> list[Feature]:
     """Without those that are no arrays, such as the lists of `language_events`."""
     for feature in features:
         if feature.dtype not in _READABLE:

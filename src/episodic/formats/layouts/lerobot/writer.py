@@ -7,11 +7,11 @@ import itertools
 import json
 import pathlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from episodic.formats import atomic, writing
+from episodic.formats import atomic
 from episodic.formats.containers import arrow
 from episodic.formats.containers.mp4.writer import Mp4Writer
 from episodic.formats.layouts.lerobot import cameras
@@ -22,7 +22,6 @@ from episodic.formats.layouts.lerobot.plan import Output, Plan
 from episodic.formats.layouts.lerobot.stats import feature_stats
 from episodic.formats.options import Progress
 from episodic.primitives.arrays import Index, row_bytes
-from episodic.primitives.checks import real_number
 from episodic.sources.columns import verify
 from episodic.sources.episodes import Episodes
 
@@ -32,14 +31,19 @@ _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
 _EPISODES = "meta/episodes/chunk-000/file-000.parquet"
 _ROW_GROUP = 1 << 24  # decoded bytes
-_SLOWEST, _FASTEST = 0.001, 100_000  # frames in a second
 
 # lerobot looks tasks up in the index of a pandas table, and without this gets only their numbers.
 _TASKS_FOR_PANDAS = {
     "index_columns": ["task"],
     "column_indexes": [],
     "columns": [
-        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+        {
+            "name": name,
+            "field_name": name,
+            "pandas_type": kind,
+            "numpy_type": dtype,
+            "metadata": None,
+        }
         for name, kind, dtype in [("task_index", "int64", "int64"), ("task", "unicode", "object")]
     ],
 }
@@ -48,22 +52,7 @@ Advance = Callable[[int], None]  # told the decoded bytes that were just written
 Places = dict[str, Any]  # columns of the table of episodes
 
 
-def write(
-    path: pathlib.Path,
-    data: Episodes,
-    progress: Progress,
-    lossy: bool,
-    fps: float | None = None,
-    video: str | None = None,
-) -> None:
-    """Pictures stay exact, unless `video` names a codec to compress them with."""
-    rate = _checked_fps(data.metadata.get("fps") if fps is None else fps)
-    if video not in (None, *cameras.ENCODERS):
-        raise ValueError(f"video must be None or one of {tuple(cameras.ENCODERS)}, not {video!r}")
-    if not len(data):
-        raise ValueError("LeRobot cannot hold a dataset with no episodes")
-    plan = Plan(data, rate, video)
-    writing.accept_losses(plan.losses, "LeRobot", lossy)
+def write(path: pathlib.Path, data: Episodes, plan: Plan, progress: Progress) -> None:
     total = sum(output.column.nbytes for output in plan.outputs.values())
     for output in plan.outputs.values():
         verify(output.column)
@@ -77,26 +66,22 @@ def write(
         features = {key: _feature(data, key, output) for key, output in plan.outputs.items()}
         for key, output in plan.outputs.items():
             if output.dtype == "video":
-                clips = _clips(output, data.offsets, rate, root / "episode.mp4", advance)
+                clips = _clips(output, data.offsets, plan.fps, root / "episode.mp4", advance)
                 first = next(clips)
-                features[key]["info"] |= first.details() | {"video.fps": rate, "has_audio": False}
-                episodes |= _write_videos(root, key, itertools.chain([first], clips), rate)
+                features[key]["info"] |= first.details() | {
+                    "video.fps": plan.fps,
+                    "has_audio": False,
+                }
+                episodes |= _write_videos(root, key, itertools.chain([first], clips), plan.fps)
         _write_table(root / _EPISODES, arrow.pyarrow().table(episodes))
         tasks = {"task_index": np.arange(len(plan.tasks)), "task": plan.tasks}
         for_pandas = {"pandas": json.dumps(_TASKS_FOR_PANDAS)}
         _write_table(root / TASKS, arrow.pyarrow().table(tasks, metadata=for_pandas))
         stats = {k: feature_stats(k, o) for k, o in plan.outputs.items() if o.dtype != "string"}
         _write_json(root / "meta/stats.json", stats)
-        _write_json(root / INFO, _info(data, plan, rate, features))
+        _write_json(root / INFO, _info(data, plan, features))
         for folder in [root, *filter(pathlib.Path.is_dir, root.rglob("*"))]:
             atomic.sync_folder(folder)
-
-
-def _checked_fps(fps: Any) -> float:
-    if fps is None:
-        raise ValueError("LeRobot needs the steps in a second; pass fps=, such as fps=30 (--fps 30)")
-    rate = real_number("fps", fps, _SLOWEST, _FASTEST)
-    return int(rate) if rate.is_integer() else rate
 
 
 def _episode_table(data: Episodes, plan: Plan) -> Places:
@@ -121,9 +106,7 @@ def _file_name(template: str, number: int, camera: str | None = None) -> str:
     return template.format(chunk_index=chunk, file_index=file, video_key=camera)
 
 
-def _write_rows(
-    root: pathlib.Path, plan: Plan, offsets: Index, advance: Advance
-) -> Places:
+def _write_rows(root: pathlib.Path, plan: Plan, offsets: Index, advance: Advance) -> Places:
     """Each episode starts a row group, so that it can be read by itself."""
     outputs = {key: output for key, output in plan.outputs.items() if output.dtype != "video"}
     step_bytes = sum(row_bytes(output.column) for output in outputs.values())
@@ -140,7 +123,6 @@ def _write_rows(
                 for at in range(first, stop, group_rows):
                     rows = slice(at, min(at + group_rows, stop))
                     writer.write_table(_rows_table(outputs, rows))
-                    file.check()
                     advance((rows.stop - at) * step_bytes)
                 numbers.append(number)
                 if file.tell() >= DATA_FILE_MB * 2**20:
@@ -185,7 +167,6 @@ def _write_videos(root: pathlib.Path, camera: str, clips: Iterator[Clip], fps: f
                 numbers.append(number)
                 frames.append((writer.num_frames, writer.num_frames + len(clip.keys)))
                 clip.add_to(writer)
-                file.check()
                 clip = next(clips, None)
             writer.finish()
     starts, stops = np.array(frames).T / fps
@@ -212,12 +193,12 @@ def _feature(data: Episodes, key: str, output: Output) -> dict[str, Any]:
     }
 
 
-def _info(data: Episodes, plan: Plan, fps: float, features: dict[str, Any]) -> dict[str, Any]:
+def _info(data: Episodes, plan: Plan, features: dict[str, Any]) -> dict[str, Any]:
     has_video = any(output.dtype == "video" for output in plan.outputs.values())
     return {
         "codebase_version": "v3.0",
         "robot_type": data.metadata.get("robot_type"),
-        "fps": fps,
+        "fps": plan.fps,
         "total_episodes": len(data),
         "total_frames": data.num_steps,
         "total_tasks": len(plan.tasks),
@@ -231,9 +212,11 @@ def _info(data: Episodes, plan: Plan, fps: float, features: dict[str, Any]) -> d
     }
 
 
-def _new_file(path: pathlib.Path) -> contextlib.AbstractContextManager[atomic.Draft]:
+@contextlib.contextmanager
+def _new_file(path: pathlib.Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return atomic.drafting(path)
+    with atomic.drafting(path) as draft:
+        yield draft.file
 
 
 def _write_table(path: pathlib.Path, table: arrow.Table) -> None:
