@@ -76,8 +76,8 @@ def test_reading_in_order_decodes_each_packet_once(videos, encoding, monkeypatch
     data = ep.Episodes({"obs": column}, [0, COUNT])
     assert not fed
     recoded = data.with_frames({"obs": ep.Frames("zstd")})
-    # Open groups overlap by the few frames that are shown before a key frame.
-    assert len(fed) == COUNT if encoding != "hevc" else len(fed) < 1.3 * COUNT
+    # Open groups, which this HEVC has, may need the group before them again.
+    assert len(fed) < 1.3 * COUNT if encoding == "hevc" else len(fed) == COUNT
     np.testing.assert_array_equal(recoded["obs"].values, decoded_by_ffmpeg(videos[encoding]))
 
 

@@ -134,11 +134,7 @@ class VideoStore(FrameStore):
                 decoder.drain()
             yield from decoder.take(last)
         while (key := decoder.next_key) is not None:
-            if (
-                keeps_place
-                and key <= min(self.count, last + _MOST_HELD_BACK)
-                and self.leads[key - 1]
-            ):
+            if keeps_place and key <= last + _MOST_HELD_BACK and self._goes_on_at(key):
                 decoder.feed(next(self._blobs(key, key + 1)))
             else:
                 decoder.drain()
@@ -148,6 +144,11 @@ class VideoStore(FrameStore):
         """Whether this packet, or one soon after it, is far from its key frame."""
         probe = key - 1 + max(0, _WORTH_KEEPING - int(self.leads[key - 1]))
         return probe < self.count and bool(self.leads[probe] >= _WORTH_KEEPING)
+
+    def _goes_on_at(self, key: int) -> bool:
+        """Whether this packet needs the ones before it, or the next packet does."""
+        leads = self.leads[key - 1 : key + 1]
+        return bool((leads > np.arange(len(leads))).any())
 
     def _blobs(self, first: int, stop: int) -> Iterator[Blob]:
         for at in range(first, stop, _PACKETS_AT_ONCE):

@@ -83,7 +83,7 @@ def _boxes(content: memoryview) -> Boxes:
 def _from_index(index: memoryview, file_size: int) -> PacketTable | None:
     """None for a file that only FFmpeg can make sense of."""
     tracks = (_boxes(content) for name, content in _children(index) if name == b"trak")
-    track = next((t for t in tracks if _boxes(t[b"mdia"])[b"hdlr"][8:12] == b"vide"), None)
+    track = next(filter(_is_video, tracks), None)
     if track is None:
         raise ValueError("it holds no video")
     movie, media = _boxes(index), _boxes(track[b"mdia"])
@@ -108,6 +108,10 @@ def _from_index(index: memoryview, file_size: int) -> PacketTable | None:
     setups = [_setup(_CODECS[name], content) for name, content in entries]
     is_shown = np.ones(len(sizes), bool)
     return PacketTable(offsets, sizes, seconds, is_key_frame, is_shown, setup_numbers, setups)
+
+
+def _is_video(track: Boxes) -> bool:
+    return bytes(_boxes(track[b"mdia"])[b"hdlr"][8:12]) == b"vide"
 
 
 def _rows(box: memoryview, dtype: str, columns: int) -> Index:

@@ -135,7 +135,8 @@ def stored_clips(column: FrameColumn, offsets: Index) -> Iterator[Clip | None]:
         store, keys = column.store, column.keys[first:stop]
         if isinstance(store, JoinedStore) and keys.all():
             part = next(store.joined_keys.by_part(keys[:1]))[0]
-            store, keys = store.joined_parts[part], keys - store.joined_keys.shifts[part]
+            keys = keys - store.joined_keys.shifts[part]
+            store = store.joined_parts[part]
         yield Clip(store, keys) if isinstance(store, VideoStore) and _is_clip(store, keys) else None
 
 

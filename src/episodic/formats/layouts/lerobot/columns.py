@@ -105,8 +105,7 @@ class Images(ColumnBuilder):
         self._num_blobs = self._filled = 0
 
     def put(self, piece: arrow.Column, runs: Runs) -> None:
-        leaves = arrow.struct_leaves(piece)
-        encoded = leaves.get(("bytes",), piece)
+        encoded: arrow.Column = arrow.struct_leaves(piece).get(("bytes",), piece)
         if encoded.null_count:
             raise ValueError("its images are not in the file; leave it out with fields=")
         distinct, numbers = arrow.distinct_values(encoded)

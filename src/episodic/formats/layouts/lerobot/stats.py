@@ -42,7 +42,7 @@ def _sample(count: int, most: int) -> Index:
 
 def _pixels(column: Column, row: int) -> Array:
     """[K, C]"""
-    picture = cameras.pictures(column, [row])[0]
+    picture: Array = cameras.pictures(column, [row])[0]
     step = max(1, min(picture.shape[:2]) // _PICTURE_SIDE)
     return picture[::step, ::step].reshape(-1, picture.shape[2])
 

@@ -92,7 +92,8 @@ class _Times:
         return firsts
 
     def _nearest(self, seconds: Array) -> Index:
-        return ((self.frames[1:] + self.frames[:-1]) / 2).searchsorted(seconds)
+        midpoints: Array = (self.frames[1:] + self.frames[:-1]) / 2
+        return midpoints.searchsorted(seconds)
 
     def _check_spare_frames(
         self, episodes: Catalog, firsts: Index, spanned: Index, options: LoadOptions
