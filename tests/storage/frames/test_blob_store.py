@@ -1,6 +1,7 @@
 import io
 import os
 import struct
+import threading
 import zlib
 
 import numpy as np
@@ -17,6 +18,7 @@ from episodic.storage.frames.column import FrameColumn
 from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.files import FileBlobs
 from episodic.storage.frames.images import Jpeg, Png
+from episodic.storage.frames.threads import num_threads
 
 
 def noise(shape, dtype=np.uint8):
@@ -67,6 +69,22 @@ def test_a_batch_decodes_each_distinct_frame_once():
     column = FrameColumn([1], store_of([b"a", b"b", b"c"], Counting(), (1,)))
     column.decode([np.array([1, 2, 1, 0]), np.array([2, 3])])
     assert sorted(seen) == [b"a", b"b", b"c"]
+
+
+@pytest.mark.skipif(num_threads() < 2, reason="needs two cores")
+def test_large_frames_are_decoded_side_by_side():
+    both_inside = threading.Barrier(2)
+
+    class Meeting(Raw):
+        threads_pay_from = 0
+
+        def decode_into(self, blob, out):
+            both_inside.wait(10)
+            super().decode_into(blob, out)
+
+    frames = noise((2, 1 << 18))
+    store = store_of(encoded(frames, Raw()), Meeting(), frames.shape[1:])
+    np.testing.assert_array_equal(store.read(np.array([1, 2])), frames)
 
 
 def test_jpeg_options_give_the_pixels_of_other_decoders():
