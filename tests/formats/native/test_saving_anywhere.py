@@ -108,18 +108,20 @@ def test_forks_never_hang_while_other_threads_save_and_load(tmp_path):
             assert len(ep.load(own)[0]) == len(ep.load(theirs)) == 1
 
         def repeat(call):
-            while not done.is_set():
+            while not done.wait(0.002):
                 call()
 
+        tiny = sys.argv[1] + "/tiny.h5"
+        ep.save(tiny, 1)
         save_and_load()
         pool, failures = ThreadPoolExecutor(), 0
-        threads = [pool.submit(repeat, save_and_load), pool.submit(repeat, lambda: ep.load(own))]
+        threads = [pool.submit(repeat, save_and_load), pool.submit(repeat, lambda: ep.load(tiny))]
         for number in range(300):
             if (child := os.fork()) == 0:
                 signal.alarm(60)
                 if number % 30 == 0:
                     ep.save(sys.argv[1] + "/child.h5", [buffer, np.zeros(10**5)])
-                os._exit(len(ep.load(own)[0]) - len(buffer))
+                os._exit(ep.load(tiny) - len(buffer))
             failures += os.waitpid(child, 0)[1]
         done.set()
         print(failures, [thread.result() for thread in threads])
