@@ -5,12 +5,13 @@ import shutil
 import sys
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from format_1_runs import drive, started
-from saved_run import advance, episodes_as_text, make_run
+from saved_run import advance, assert_is_the_run, episodes_as_text, make_run
 from support import (
     assert_same,
     feed,
@@ -37,6 +38,10 @@ def test_a_loaded_run_goes_on_as_an_unbroken_one(tmp_path):
     advance(unbroken, 20)
     assert run["sampler"].source is run["goals"].source
     assert_same(advance(run, 30), advance(unbroken, 30))
+
+
+def test_a_run_that_was_saved_in_format_2_opens_whole():
+    assert_is_the_run(ep.load(Path(__file__).with_name("format_2.h5")))
 
 
 def test_buffers_survive_at_every_stage_and_store_only_what_they_use(tmp_path):
