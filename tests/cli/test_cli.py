@@ -244,3 +244,13 @@ def test_the_demo_runs_on_every_real_d4rl_file(name, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"))
     printed = capsys.readouterr().out
     assert ("0 episodes" if name == "empty_traj" else "windows a second") in printed
+
+
+def test_every_command_works_on_encoded_frames(cli):
+    obs = {"image": np.ones((41, 8, 8, 3), np.uint8), "depth": np.ones((41, 8, 8), np.float32)}
+    data = ep.Episodes.from_list([{"obs": obs, "action": np.arange(40), "reward": np.ones(40)}])
+    ep.save(
+        "ours.h5", data.with_frames(dict.fromkeys(["obs/image", "obs/depth"], ep.Frames("zstd")))
+    )
+    for command in (["info"], ["check"], ["plot"], ["convert", "out.hdf5", "--to", "d4rl"]):
+        assert cli(command[0], "ours.h5", *command[1:])[::2] == (0, "")

@@ -27,7 +27,8 @@ PEAK = """
     import episodic as ep
 
     def status(key):
-        return next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if key in line)
+        (line,) = (line for line in open("/proc/self/status") if line.startswith(key))
+        return int(line.split()[1]) * 1024
 
     ep.load(sys.argv[1], episodes=[0])
     before = status("VmRSS")

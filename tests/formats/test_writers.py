@@ -306,3 +306,15 @@ def test_metadata_saved_on_windows_loads_the_same(tmp_path, encoding):
     text = json.dumps(json.loads(file.read_text()), indent=2, ensure_ascii=False)
     file.write_text(text, encoding, newline="\r\n")
     assert_same(ep.load(tmp_path / "toy-v0"), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"), [("a.hdf5", "d4rl"), ("a.npz", "d4rl"), ("a-v0", "minari")]
+)
+def test_encoded_frames_are_written_as_plain_arrays(tmp_path, name, layout):
+    frames = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    data = simple(obs=frames, depth=frames[1:])
+    ep.save(
+        tmp_path / name, data.with_frames(dict.fromkeys(["obs", "depth"], ep.Frames("png"))), layout
+    )
+    assert_same(steps_of(ep.load(tmp_path / name)), steps_of(data))

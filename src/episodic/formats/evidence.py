@@ -16,6 +16,7 @@ import h5py
 
 from episodic.formats.containers import hdf5, npz
 from episodic.formats.errors import blaming
+from episodic.formats.options import LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives.nest import Path
 
@@ -29,8 +30,8 @@ class Evidence:
     Use it in a `with` block, whose end closes all that was opened.
     """
 
-    def __init__(self, path: pathlib.Path) -> None:
-        self.path = path
+    def __init__(self, path: pathlib.Path, max_bytes: float | None = None) -> None:
+        self.path, self._max_bytes = path, max_bytes
         self._closing = contextlib.ExitStack()
         self._others: dict[pathlib.Path, Evidence] = {}
         self._json: dict[pathlib.Path, Any] = {}
@@ -46,8 +47,12 @@ class Evidence:
         if path == self.path:
             return self
         if path not in self._others:
-            self._others[path] = self._closing.enter_context(Evidence(path))
+            self._others[path] = self._closing.enter_context(Evidence(path, self._max_bytes))
         return self._others[path]
+
+    def options(self) -> LoadOptions:
+        """For reading the few values that a format is told by, within the caller's limit."""
+        return LoadOptions() if self._max_bytes is None else LoadOptions(max_bytes=self._max_bytes)
 
     @functools.cached_property
     def is_folder(self) -> bool:

@@ -93,7 +93,7 @@ def read(
     location = pathlib.Path(path).expanduser()
     if not location.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-    with blaming(os.fspath(path)), Evidence(location) as evidence:
+    with blaming(os.fspath(path)), Evidence(location, options.max_bytes) as evidence:
         record = detection.format_of(evidence, options.format)
         for name in given.keys() - record.read_options:
             hint = "; run `episodic convert` first" if name == "mmap" else ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -12,18 +11,17 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
+from h5py import h5a, h5d, h5g, h5l, h5o, h5t
 
-from episodic.formats.containers import heaps, inflate
+from episodic.formats.containers import heaps
+from episodic.formats.containers.hdf5_arrays import Dataset
+from episodic.formats.containers.hdf5_names import key_of, outside_error, path_of, plain, text
 from episodic.formats.errors import blaming
-from episodic.formats.stored import Run, Stored, copy_runs
-from episodic.primitives.arrays import Array
+from episodic.formats.stored import Stored
 from episodic.primitives.nest import Path
 
 _INSIDE = (h5l.TYPE_HARD, h5l.TYPE_SOFT)
-_TUPLE_PLACE = re.compile(r"_index_(\d+)")
 _NEVER = 0  # HDF5's H5C_incr__off
-_BLOCK_BYTES = 1 << 16
 _METADATA_CACHE = 1 << 17  # bytes; each header is read once, and a large cache only gets cold
 
 
@@ -52,7 +50,7 @@ class Hdf5:
     def __init__(self, file: h5py.File, closing: contextlib.ExitStack) -> None:
         self.file, self._closing = file, closing
         self._types: dict[bytes, tuple[np.dtype[Any], Any]] = {}
-        self._openers: dict[bytes, Any] = {}  # by link
+        self._openers: dict[bytes, Any] = {}  # by link, without its number
         self.root = Group(self, b"", file.id, {})
 
     @functools.cached_property
@@ -65,12 +63,13 @@ class Hdf5:
 
     def child(self, parent: Any, link: bytes, name: bytes) -> Any:
         """Episodes repeat their links, and opening one as the kind it last was saves a fifth."""
-        if link in self._openers:
+        stem = link.rstrip(b"0123456789")
+        if stem in self._openers:
             with contextlib.suppress(Exception):  # another kind, or damage that is reported below
-                return self._openers[link](parent, link)
+                return self._openers[stem](parent, link)
         with blaming(text(name)):
             node = h5o.open(parent, link)
-        self._openers[link] = h5d.open if isinstance(node, h5d.DatasetID) else h5g.open
+        self._openers[stem] = h5d.open if isinstance(node, h5d.DatasetID) else h5g.open
         return node
 
     def types_of(self, node: Any) -> tuple[np.dtype[Any], Any]:
@@ -129,8 +128,8 @@ class Group:
         )
         for link in links:
             if link.kind not in _INSIDE:
-                raise _outside(text(self._prefix + link.name), "an external link")
-        return {_key_of(text(link.name)): link for link in links}
+                raise outside_error(text(self._prefix + link.name), "an external link")
+        return {key_of(text(link.name)): link for link in links}
 
     def _link(self, key: object) -> Link | None:
         if "links" in vars(self):
@@ -140,7 +139,7 @@ class Group:
             return self.links.get(str(key)) if b"\\" in name else None  # escaped by `text`
         info = self._node.links.get_info(name)
         if info.type not in _INSIDE:
-            raise _outside(text(self._prefix + name), "an external link")
+            raise outside_error(text(self._prefix + name), "an external link")
         return Link(name, info.type, info.u)
 
     def __contains__(self, key: object) -> bool:
@@ -158,7 +157,7 @@ class Group:
         self._has_only_hard_links = kinds <= {h5l.TYPE_HARD}
         names.reverse()
         while names:
-            yield _key_of(text(names.pop()))
+            yield key_of(text(names.pop()))
 
     def __len__(self) -> int:
         return int(self._node.get_num_objs())
@@ -191,7 +190,7 @@ class Group:
             return None
         file, name = self._file, self._prefix + link.name
         if link.kind == h5l.TYPE_SOFT and file.external_link:  # the link may lead through it
-            raise _outside(text(file.external_link), "an external link")
+            raise outside_error(text(file.external_link), "an external link")
         node = file.child(self._node, link.name, name)
         if isinstance(node, h5d.DatasetID):
             return Unchecked(file, name, node)
@@ -223,7 +222,7 @@ class Group:
         """The attributes by path, as a "/" in a name nests them. Numbers come as arrays."""
         names: list[bytes] = []
         h5a.iterate(self._node, names.append)
-        paths = {_path_of(name): name for name in names}
+        paths = {path_of(name): name for name in names}
         return {path: self._attribute(name) for path, name in paths.items() if path not in skip}
 
     def _attribute(self, name: bytes) -> Any:
@@ -252,127 +251,3 @@ class Unchecked(NamedTuple):
 
 def checked(datasets: dict[Path, Unchecked]) -> dict[Path, Stored]:
     return {path: Dataset(*dataset) for path, dataset in datasets.items()}
-
-
-class Dataset(Stored):
-    def __init__(self, file: Hdf5, link: bytes, node: Any) -> None:
-        self._file, self._link, self.name = file, link, text(link)
-        settings = node.get_create_plist()
-        if settings.get_external_count():
-            raise _outside(self.name, "external storage")
-        if settings.get_layout() == h5d.VIRTUAL:
-            raise _outside(self.name, "a virtual dataset")
-        self._node, shape = node, node.shape
-        self.is_null = shape is None
-        self.shape, (self.dtype, self._memory_type) = shape or (), file.types_of(node)
-        self.vlen = h5py.check_vlen_dtype(node.dtype) if self.dtype.hasobject else None
-        # A filtered chunk is unpacked whole, however little of it the dataset uses.
-        self._chunk = settings.get_chunk() if settings.get_nfilters() else None
-
-    @property
-    def nbytes(self) -> int:
-        return max(math.prod(self.shape), math.prod(self._chunk or ())) * self.dtype.itemsize
-
-    def read_into(self, out: Array) -> None:
-        if not out.size or self.is_null:
-            return
-        if self.dtype.hasobject:
-            dataset = self._file.guarded[self._link]
-            heaps.require_sound_type(dataset.id.get_type())
-            out[...] = dataset[()]
-            return
-        node, self._node = self._node or h5d.open(self._file.file.id, self._link), None
-        is_large = self._chunk and out.nbytes >= inflate.WORTH_IT
-        if not (is_large and inflate.read_into(self._file.file.id, node, out)):
-            node.read(h5s.ALL, h5s.ALL, out, self._memory_type)
-
-    @property
-    def _block_rows(self) -> int:
-        """The rows to read at a time, which are whole chunks, so that none is unpacked twice."""
-        chunk_rows = self._chunk[0] if self._chunk else 1
-        chunk_bytes = chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
-        return chunk_rows * max(1, _BLOCK_BYTES // max(1, chunk_bytes))
-
-    @property
-    def working_bytes(self) -> int:
-        if self.dtype.hasobject or not self.shape or self.shape[0] <= self._block_rows:
-            return self.nbytes
-        block = self._block_rows * math.prod(self.shape[1:])
-        return max(block, math.prod(self._chunk or ())) * self.dtype.itemsize
-
-    def read_runs_into(self, runs: Iterable[Run], out: Array) -> None:
-        if self.dtype.hasobject or not out.size:
-            return super().read_runs_into(runs, out)
-        step = self._block_rows
-
-        def block_with(row: int) -> tuple[int, Array]:
-            start = row - row % step
-            return start, self._read_block(start, min(step, self.shape[0] - start))
-
-        copy_runs(runs, out, block_with)
-
-    def _read_block(self, start: int, count: int) -> Array:
-        node = self._node or h5d.open(self._file.file.id, self._link)
-        block, space = np.empty((count, *self.shape[1:]), self.dtype), node.get_space()
-        space.select_hyperslab((start,) + (0,) * (block.ndim - 1), block.shape)
-        node.read(h5s.create_simple(block.shape), space, block, self._memory_type)
-        return block
-
-    def last_row(self) -> Array:
-        if self.dtype.hasobject or self.nbytes <= _BLOCK_BYTES // 2:
-            return self.read()[-1:]
-        with blaming(self.name):
-            return self._read_block(self.shape[0] - 1, 1)
-
-
-class Strings(Stored):
-    """Text of varying length, as a NumPy string array."""
-
-    def __init__(self, values: Array, name: str) -> None:
-        self._strings = [text(value) for value in values.flat]
-        self.name, self.shape = name, values.shape
-        self.dtype = np.dtype(f"U{max(1, max(map(len, self._strings), default=1))}")
-
-    def read_into(self, out: Array) -> None:
-        out.reshape(-1)[:] = self._strings
-
-
-def _outside(name: str, what: str) -> ValueError:
-    return ValueError(f"{name} is {what}, which reaches outside the file; copy its data in")
-
-
-def text(value: bytes | str) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def _key_of(part: str) -> str | int:
-    place = _TUPLE_PLACE.fullmatch(part) if part[:1] == "_" else None
-    return int(place[1]) if place else part
-
-
-@functools.lru_cache(1024)
-def _path_of(name: bytes) -> Path:
-    return tuple(map(_key_of, text(name).split("/")))
-
-
-def name_in_file(path: Path) -> str:
-    """The name of a dataset. It refuses a key that would not be read back as it is."""
-    for key in path:
-        if isinstance(key, str) and (
-            key in ("", ".") or "/" in key or "\0" in key or _key_of(key) != key
-        ):
-            raise ValueError(f"this format cannot hold the name {key!r}; rename it")
-    return "/".join(key if isinstance(key, str) else f"_index_{key}" for key in path)
-
-
-def plain(value: Any) -> Any:
-    """An attribute or a piece of metadata, with strings decoded and scalars as Python's own."""
-    if isinstance(value, np.ndarray | np.generic) and (
-        value.ndim == 0 or value.dtype.kind in "OSU"
-    ):
-        value = value.tolist()
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if isinstance(value, h5py.Empty | h5py.Reference):
-        return None
-    return text(value) if isinstance(value, bytes) else value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from episodic.formats.containers import zarr
-from episodic.formats.containers.hdf5 import plain
+from episodic.formats.containers.hdf5_names import plain
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields

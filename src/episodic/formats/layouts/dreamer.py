@@ -52,10 +52,16 @@ def resembles(evidence: Evidence) -> bool:
 def doubt(evidence: Evidence) -> str | None:
     """The first file is judged here, and each of the others as it is read."""
     first = _files(evidence)[0]
-    return None if _is_dreamers(first.name, evidence.at(first).arrays, {}) else _ADVICE
+    return (
+        None
+        if _is_dreamers(first.name, evidence.at(first).arrays, {}, evidence.options())
+        else _ADVICE
+    )
 
 
-def _is_dreamers(name: str, arrays: Arrays, first_rows: Mapping[Path, Array]) -> bool:
+def _is_dreamers(
+    name: str, arrays: Arrays, first_rows: Mapping[Path, Array], options: LoadOptions
+) -> bool:
     """Whether row 0 is a dummy. Many home-made files have these keys and a step on every row.
 
     `first_rows` has those that have been read already.
@@ -64,7 +70,7 @@ def _is_dreamers(name: str, arrays: Arrays, first_rows: Mapping[Path, Array]) ->
     def starts_with_zeros(path: Path) -> bool:
         if arrays[path].dtype.kind not in "biuf" or arrays[path].shape[:1] in ((), (0,)):
             return False
-        row = first_rows[path] if path in first_rows else LoadOptions().read_one(arrays[path])[0]
+        row = first_rows[path] if path in first_rows else options.read_one(arrays[path])[0]
         return not row.any()
 
     keys = {path[0] for path in arrays}
@@ -108,7 +114,8 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
 
     columns, offsets, spares = grouped.join(steps(), lengths, options, spare, threads=True)
     for number, (name, arrays) in enumerate(episodes.items() if options.format is None else ()):
-        if not _is_dreamers(name, arrays, {path: rows[number] for path, rows in spares.items()}):
+        first_rows = {path: rows[number] for path, rows in spares.items()}
+        if not _is_dreamers(name, arrays, first_rows, options):
             raise ValueError(f"{name}, unlike the first file, has no dummy first row. {_ADVICE}")
     finals = {path: rows for path, rows in spares.items() if path[0] not in _LED_TO_ROW}
     per_episode = {**labels.arrays(), "name": names}

@@ -25,7 +25,7 @@ def resembles(evidence: Evidence) -> bool:
 
 def doubt(evidence: Evidence) -> str | None:
     if not any(map(evidence.has_keys, [*_FOREIGN_KEYS, "infos", "metadata", "discrete_action"])):
-        ends = _ends(evidence, LoadOptions())
+        ends = _ends(evidence, evidence.options())
         if ends[-1:].all() and (np.diff(offsets_from_ends(ends)) > 1).all():
             return None
     return 'If the last row of an episode only holds its final observation, pass format="ogbench".'

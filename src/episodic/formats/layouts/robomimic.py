@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers.hdf5 import Group, Unchecked, checked, plain
+from episodic.formats.containers.hdf5 import Group, Unchecked, checked
+from episodic.formats.containers.hdf5_names import plain
 from episodic.formats.evidence import Evidence
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped

@@ -74,8 +74,9 @@ def read(
     steps = flat.Steps(arrays, flags, options, not_steps=others)
 
     ends = _ends(steps, action, "is_first" in flags)
-    if split is None and not {"truncated", "is_first"} & {*flags, *keys}:
-        _require_all_ends(arrays, ends, keys, stored)
+    has_all_ends = split is not None or {"truncated", "is_first"} & {*flags, *keys}
+    if not has_all_ends and (key := key_with_other_ends(arrays, ends, options)):
+        raise _joined_episodes_error(key, keys, stored)
     cut = steps.cut(ends, split, max_episode_steps)
 
     about = {p: a for p, a in others.items() if p[0] == "metadata" or not a.shape}
@@ -151,17 +152,11 @@ def _ends(steps: flat.Steps, action: Stored, has_starts: bool) -> Array:
     return ends
 
 
-def _require_all_ends(
-    arrays: Mapping[Path, Stored], ends: Array, keys: Keys, stored: Mapping[Path, Stored]
-) -> None:
-    """Refuse to join episodes that another of the file's keys keeps apart."""
-    key = key_with_other_ends(arrays, ends)
-    if key is None:
-        return
+def _joined_episodes_error(key: str, keys: Keys, stored: Mapping[Path, Stored]) -> ValueError:
     call = suggested_keys([nest.name_of(path) for path in stored], keys)
     if f'"{key}"' not in call:  # such as a column of episode numbers
         call = "split= a boolean array of the ends"
-    raise ValueError(
+    return ValueError(
         f"{key} ends episodes where no flag does; pass {call}, or if it marks no ends, add "
         '"truncated": None to keys='
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from episodic.formats.containers.hdf5 import Dataset, Strings, plain
+from episodic.formats.containers.hdf5_arrays import Dataset, Strings
+from episodic.formats.containers.hdf5_names import plain
 from episodic.formats.options import Item, LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives import nest

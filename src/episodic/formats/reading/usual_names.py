@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from episodic.formats.options import LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives.arrays import Array
 from episodic.primitives.nest import Path
@@ -51,7 +52,9 @@ def suggested_keys(keys: Collection[object], known: Mapping[str, str | None]) ->
     return f"keys={json.dumps(suggested)}" if suggested else 'format="steps"'
 
 
-def key_with_other_ends(unused: Mapping[Path, Stored], ends: Array) -> str | None:
+def key_with_other_ends(
+    unused: Mapping[Path, Stored], ends: Array, options: LoadOptions
+) -> str | None:
     """A key that is named like a boundary, and that ends an episode where `ends` [N] does not."""
     for name in BOUNDARY_NAMES:
         array = unused.get((name,))
@@ -59,7 +62,7 @@ def key_with_other_ends(unused: Mapping[Path, Stored], ends: Array) -> str | Non
             continue
         if array.shape not in (ends.shape, (*ends.shape, 1)):
             continue
-        values = array.read().ravel()
+        values = options.read_one(array).ravel()
         if name in _EPISODE_NUMBERS:
             marked = values[:-1] != values[1:]
         else:

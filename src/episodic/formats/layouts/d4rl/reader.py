@@ -51,10 +51,13 @@ def _key_that_disagrees(evidence: Evidence, has_pairs: bool) -> str | None:
     terminals, masks = (evidence.arrays.get((key,)) for key in ("terminals", "masks"))
     if others == ["terminals"] or terminals is None or {ENDS, "truncated"} & {*others}:
         return None
-    ends = flat.read_flags(terminals, LoadOptions())
-    if masks and masks.shape == terminals.shape and (ends != (masks.read().ravel() == 0)).any():
-        return "masks"  # which is 0 where a step terminates
-    return None if has_pairs else usual_names.key_with_other_ends(evidence.arrays, ends)
+    options = evidence.options()
+    ends = flat.read_flags(terminals, options)
+    if masks is not None and masks.shape == terminals.shape:
+        terminates = options.read_one(masks).ravel() == 0
+        if (terminates != ends).any():
+            return "masks"
+    return None if has_pairs else usual_names.key_with_other_ends(evidence.arrays, ends, options)
 
 
 def read(

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from episodic.formats import atomic, writing
-from episodic.formats.containers.hdf5 import name_in_file
+from episodic.formats.containers.hdf5_names import name_in_file
 from episodic.formats.layouts.d4rl.reader import ENDS, NAMES
 from episodic.formats.options import Progress
 from episodic.primitives import nest

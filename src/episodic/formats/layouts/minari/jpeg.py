@@ -16,7 +16,7 @@ from episodic.primitives.extras import needing
 _SIGNATURE = b"\xff\xd8\xff\xe0\x00\x10JFIF"
 
 
-def decoded(array: Stored, space: Space | None) -> Stored:
+def decoded(array: Stored, space: Space | None, options: LoadOptions) -> Stored:
     """The array in the shape of its space, if that is an image's and the stored rows have another.
 
     Minari 0.5.3 also made JPEG files of other uint8 arrays, such as a console's memory. That
@@ -29,7 +29,7 @@ def decoded(array: Stored, space: Space | None) -> Stored:
         return array
     if shape is not None and len(shape) > 1:
         return _Jpegs(array, shape)
-    if _starts_as_jpeg(array):
+    if _starts_as_jpeg(array, options):
         raise ValueError(
             f"{array.name} is not declared as an image, but Minari stored it as JPEG, which loses "
             "its values; leave it out with fields=, or collect it again with Minari 0.5.4 or later"
@@ -37,11 +37,13 @@ def decoded(array: Stored, space: Space | None) -> Stored:
     return array
 
 
-def _starts_as_jpeg(array: Stored) -> bool:
+def _starts_as_jpeg(array: Stored, options: LoadOptions) -> bool:
     has_rows_of_bytes = len(array.shape) == 2 or getattr(array, "vlen", None) == np.uint8
     if not has_rows_of_bytes or array.shape[:1] in ((), (0,)):
         return False
-    return bytes(LoadOptions().read_one(Rows(array, [(0, 1)]))[0]).startswith(_SIGNATURE)
+    return bytes(
+        LoadOptions(max_bytes=options.max_bytes).read_one(Rows(array, [(0, 1)]))[0]
+    ).startswith(_SIGNATURE)
 
 
 class _Jpegs(Stored):

@@ -151,7 +151,10 @@ class _Episodes:
         return path[1:] if path[0] == "infos" and len(path) > 1 and path[1] in self._moved else path
 
     def _checked(self, name: str, opened: dict[Path, Unchecked]) -> tuple[str, int, grouped.Arrays]:
-        arrays = {p: jpeg.decoded(a, self._spaces.get(p)) for p, a in checked(opened).items()}
+        arrays = {
+            p: jpeg.decoded(a, self._spaces.get(p), self._options)
+            for p, a in checked(opened).items()
+        }
         terminations = arrays.get(("terminated",))
         if terminations is None or not terminations.shape:
             raise ValueError(f"{name}/terminations must be an array with a row for each step")

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from episodic.formats import atomic, writing
-from episodic.formats.containers.hdf5 import name_in_file
+from episodic.formats.containers.hdf5_names import name_in_file
 from episodic.formats.layouts.minari import naming
 from episodic.formats.layouts.minari.reader import DERIVED, MOVED, NAMES, PADDED, are_seeds
 from episodic.formats.layouts.minari.spaces import SPACES, space_for
