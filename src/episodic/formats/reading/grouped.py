@@ -60,6 +60,10 @@ class EpisodeGroups(Mapping[str, Group]):
     def __len__(self) -> int:
         return len(self._names)
 
+    def lengths(self, key: str) -> dict[str, int]:
+        """The rows of this array in each group, by name."""
+        return {name: rows_in(group, key) for name, group in self.items()}
+
 
 def episode_groups(
     parent: Group, wanted: Callable[[str], object], options: LoadOptions
