@@ -148,6 +148,12 @@ def test_an_unsupported_space_is_refused_by_name(space):
         record(env, 9)
 
 
+def test_options_for_a_buffer_that_record_does_not_make_are_refused():
+    for buffer in (None, ep.Buffer(9)):
+        with pytest.raises(ValueError, match="give a capacity"):
+            record(Counting(2), buffer, frames={"obs": ep.Frames()})
+
+
 def test_a_buffer_in_another_mode_is_refused():
     envs = SyncVectorEnv([lambda: Counting(2)], autoreset_mode=AutoresetMode.SAME_STEP)
     SyncVectorEnv([lambda: Counting(2)])  # overwrites the metadata that both share

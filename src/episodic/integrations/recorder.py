@@ -91,8 +91,8 @@ class Recorder:
             obs, reward, terminated, truncated = _copied((obs, reward, terminated, truncated))
         if self._life_losses:
             info = self._with_life_losses(obs, terminated, info)
+        update_stats = self.stats.prepare(reward, terminated, truncated)
         if self.buffer is not None:
-            self.stats.check(reward, terminated, truncated)  # so that both take it, or neither
             info = info if self._final_obs_known else _UNKNOWN_FINAL_OBS
             try:
                 self.buffer.add(given, obs, reward, terminated, truncated, info, **extras)
@@ -103,7 +103,7 @@ class Recorder:
                     "an episode ended under autoreset='same_step', but info has no final_obs; if "
                     "the environment gives none, call record with final_obs_known=False"
                 ) from error
-        self.stats.update(reward, terminated, truncated)
+        update_stats()
         if self._is_batched:
             self._obs = _copied(obs)
         self._missed_a_step = False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -136,15 +138,19 @@ class EpisodeStats(Saveable):
         """As `update`, with a leading time axis: [T, num_envs], or [T] with no `num_envs`."""
         self._take(self._checked(reward, terminated, truncated, envs, signals, is_rollout=True))
 
-    def check(self, reward: Any, terminated: Any, truncated: Any) -> None:
-        """Raise what `update` would raise for this step, and change nothing."""
-        with self._lock: self._check(reward, terminated, truncated)  # noqa: E701  # fmt: skip
+    def prepare(self, reward: Any, terminated: Any, truncated: Any) -> Callable[[], None]:
+        """Check one step, and return a function that takes it. Nothing else may feed meanwhile.
 
-    def _check(self, reward: Any, terminated: Any, truncated: Any) -> None:
-        if not self._progress.staging.put_reward(reward):
+        This lets `record` give a step to a buffer and to its statistics, or to neither.
+        """
+        staging = self._progress.staging
+        if not staging.put_reward(reward):
             self._checked(reward, terminated, truncated, None, {})
-        elif not self._autoreset.no_ends(terminated, truncated):
-            self._checked_ends(terminated, truncated, self._autoreset.lead)
+            return functools.partial(self.update, reward, terminated, truncated)
+        ends = self._no_ends
+        if not self._autoreset.no_ends(terminated, truncated):
+            ends = self._checked_ends(terminated, truncated, self._autoreset.lead).tobytes()
+        return functools.partial(staging.ends.append, ends)
 
     def _update(
         self, reward: Any, terminated: Any, truncated: Any, envs: Any, extras: dict[str, Any]
