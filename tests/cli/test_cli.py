@@ -205,7 +205,7 @@ def test_liberos_alignment_is_pointed_out_and_its_rows_are_kept(cli):
 
 def test_keys_and_episodes_are_options_of_every_command(cli):
     np.savez("mine.npz", obs=np.arange(6), acts=np.arange(6), dones=[1, 0, 1, 0, 0, 1])
-    assert '"action": "acts", "terminated": "dones"' in cli("info", "mine.npz")[2]
+    assert "(--keys action=acts,terminated=dones)" in cli("info", "mine.npz")[2]
     keys = ["--keys", "action=acts,terminated=dones"]
     assert "2 episodes, 5 steps" in cli("info", "mine.npz", *keys, "--episodes", "1:")[1]
     assert cli("convert", "mine.npz", "out.h5", *keys, "--episodes", "2,0")[0] == 0

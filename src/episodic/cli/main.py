@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -123,8 +125,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (ValueError, OSError, IndexError, ImportError, MemoryError, TypeError) as error:
-        _complain(str(error) or type(error).__name__)
+        _complain(_with_flag_for_keys(str(error)) or type(error).__name__)
         return 2
+
+
+def _with_flag_for_keys(message: str) -> str:
+    """
+    >>> _with_flag_for_keys('pass keys={"action": "acts"}')
+    'pass keys={"action": "acts"} (--keys action=acts)'
+    """
+
+    def with_flag(call: re.Match[str]) -> str:
+        pairs = re.findall(r'"(\w+)": (?:"([^"]*)"|None)', call[0])
+        return f"{call[0]} (--keys {shlex.quote(','.join(map('='.join, pairs)))})"
+
+    return re.sub(r"keys=\{[^{}]*\}", with_flag, message)
 
 
 def _complain(message: str) -> None:

@@ -49,7 +49,11 @@ def suggested_keys(keys: Collection[object], known: Mapping[str, str | None]) ->
         unused = [name for name in names if name in keys and name not in suggested.values()]
         if ours not in suggested and ours not in keys and (unused or ours in ("obs", "action")):
             suggested[ours] = unused[0] if unused else "..."
-    return f"keys={json.dumps(suggested)}" if suggested else 'format="steps"'
+    pairs = (
+        f'"{ours}": {"None" if theirs is None else json.dumps(theirs)}'
+        for ours, theirs in suggested.items()
+    )
+    return f"keys={{{', '.join(pairs)}}}" if suggested else 'format="steps"'
 
 
 def key_with_other_ends(
