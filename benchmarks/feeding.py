@@ -65,8 +65,10 @@ def add(num_envs, target=1, load=STANDARD, note=""):
     def episodic():
         buffer = ep.Buffer(load.steps, num_envs, "next_step" if num_envs else None)
         data = workload.episodes(load)
+        data = data[data.lengths <= load.steps // (num_envs or 1)]
+        buffer.extend(data[:1])  # so that the rest is plainly more than fits
         while len(buffer) < buffer.capacity // (num_envs or 1) * (num_envs or 1):
-            buffer.extend(data[data.lengths <= load.steps // (num_envs or 1)])
+            buffer.extend(data)
         return workload.adder(buffer, load)
 
     return Job(

@@ -68,7 +68,8 @@ def lanes_for(ring: Ring, lengths: Index) -> Index:
     if lengths.sum() > ring.capacity - len(ring) or _most(lanes, lengths) <= ring.lane_capacity:
         return lanes
     longest_first = (-lengths).argsort(kind="stable")  # this packs them more evenly
-    lanes[longest_first] = _to_emptiest(idle, np.zeros_like(idle), lengths[longest_first])
+    ranks = _to_emptiest(np.arange(len(idle)), np.zeros_like(idle), lengths[longest_first])
+    lanes[longest_first] = idle[steps_so_far.argsort(kind="stable")][ranks]
     if _most(lanes, lengths) > ring.lane_capacity:
         raise ValueError(
             f"these {lengths.sum():,} steps would not all be kept: an episode lies in one "

@@ -85,8 +85,8 @@ def _chosen(ring: Ring, fields: Sequence[str] | None) -> list[Path]:
 def _require_stored(ring: Ring, first: Index, stack: int) -> None:
     if largest(ring.tails() - first) > 0:
         waiting = largest(ring.heads - first)
+        needed = (waiting + stack - 1) * ring.num_lanes
         raise ValueError(
             f"steps were evicted before a rollout took them: {waiting:,} waited in one "
-            f"environment, so the capacity must be at least {(waiting + stack - 1) * ring.num_lanes:,}; "
-            "clear() gives them up"
+            f"environment, so the capacity must be at least {needed:,}; clear() gives them up"
         )
