@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import torch
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecNormalize
 from support import run_python
 
@@ -115,6 +118,20 @@ def test_episodes_with_nan_observations_stay_whole(is_dict):
         pair = [{"state": each} if is_dict else each for each in (obs, np.float32(obs + 1))]
         replay.add(*pair, np.zeros(2, int), np.ones(2), np.array([t % 2, 0]), [{}, {}])
     assert sorted(replay.buffer.lengths) == [2, 2, 2, 6]
+
+
+def test_a_replay_buffer_that_the_first_release_saved_goes_on():
+    # It kept 6 of 8 steps from each of two environments, for 2-step returns with gamma 0.5.
+    replay = load_from_pkl(Path(__file__).with_name("replay_0_1_0.pkl"))
+    data = replay.buffer.episodes(partial=True)
+    stored = sorted(row.ravel().tolist() for row in data["obs"])
+    assert stored == [[2], [100, 101, 102], [200, 201], list(range(1002, 1008))]
+    obs = np.float32([[202], [1008]])
+    replay.add(obs, obs + 1, np.zeros(2, int), np.ones(2), np.zeros(2, bool), [{}, {}])
+    samples = replay.sample(999)
+    fields = (samples.observations, samples.next_observations, samples.rewards, samples.dones)
+    rows = set(map(tuple, torch.cat(fields, 1).tolist()))
+    assert len(rows) == 12 and {(101, 103, 6.5, 1), (1008, 1009, 1, 0)} <= rows
 
 
 def test_it_takes_about_half_the_memory():

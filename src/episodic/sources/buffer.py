@@ -297,6 +297,10 @@ class Buffer(Saveable):
         } | buffer_state.state_of(self.feed)
 
     def __setstate__(self, state: State) -> None:
+        if "lanes" in state:  # release 0.1.0 pickled it
+            from episodic.formats.native.format_1_pickles import upgraded_buffer
+
+            state = upgraded_buffer(state)
         arguments = (state["capacity"], state["num_envs"], state["autoreset"])
         Buffer.__init__(self, *arguments, frames=state["frames"], folder=state.get("folder"))
         buffer_state.restore(self.feed, state)
