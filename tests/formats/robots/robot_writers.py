@@ -228,6 +228,7 @@ def write_dreamer_chain(folder, rows=(5, 3, 4, 6), first=0, size=4, release=2025
     is_last = np.roll(is_first, -1)
     stream = {
         "vector": vector,
+        "image": np.concatenate([frames(*each) for each in enumerate(rows, first)]),
         action: np.where(is_last[:, None], 0, vector + 0.5),
         "reward": np.where(is_first, 0, vector[:, 0] - 0.5),
         "is_first": is_first,

@@ -23,7 +23,7 @@ def test_chains_are_followed_and_rewards_moved_to_their_steps(tmp_path, release,
     write_dreamer_chain(tmp_path, (5, 3, 9), size=size, release=release)
     write_dreamer_chain(tmp_path, (4, 1, 6), first=3, size=size, release=release)
     data = ep.load(tmp_path)
-    assert data.lengths.tolist() == [4, 2, 8, 3, 5] and list(data[0]["obs"]) == ["vector"]
+    assert data.lengths.tolist() == [4, 2, 8, 3, 5] and list(data[0]["obs"]) == ["vector", "image"]
     assert [episode["terminated"][-1] for episode in data] == [1, 0, 1, 0, 0]
     assert_aligned(data)
     for count in range(1, 6):

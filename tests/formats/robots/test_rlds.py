@@ -122,9 +122,9 @@ def test_a_damaged_shard_is_named(tmp_path, damage, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"filepathTemplate": "../{DATASET}"}, "outside its folder"),
-        ({"filepathTemplate": "/{DATASET}"}, "outside its folder"),
-        ({"filepathTemplate": "..\\{DATASET}"}, "outside its folder"),
+        ({"filepathTemplate": "../{DATASET}"}, "leads out of"),
+        ({"filepathTemplate": "/{DATASET}"}, "leads out of"),
+        ({"filepathTemplate": "..\\{DATASET}"}, "leads out of"),
         ({"filepathTemplate": "{DATASET.__class__}"}, "filepathTemplate has"),
         ({"filepathTemplate": "{SHARD_INDEX:>999999999}"}, "filepathTemplate has"),
         ({"shardLengths": [str(10**12)]}, "must add up"),

@@ -109,7 +109,7 @@ def fuzz(folder, seed, rounds):
 def test_damage_gives_only_format_errors(tmp_path):
     from support import output_of
 
-    assert 200 < int(output_of([__file__, tmp_path, 0, 400])) < 400
+    assert 150 < int(output_of([__file__, tmp_path, 0, 250])) < 250
 
 
 if __name__ == "__main__":

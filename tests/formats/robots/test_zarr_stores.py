@@ -5,6 +5,7 @@ import shutil
 import tracemalloc
 import zipfile
 
+import av
 import numcodecs
 import numpy as np
 import pytest
@@ -120,7 +121,7 @@ def test_an_absent_chunk_is_named_unless_it_is_not_needed(tmp_path, chunk, conte
 def test_a_cut_chunk_never_reads_as_zeros(tmp_path, codec):
     file = write.write_zarr(tmp_path, codec=codec) / "data/image/4.0.0.0"
     file.write_bytes(file.read_bytes()[:-9])
-    with pytest.raises(ep.FormatError, match="obs/image of episode 3, step 4"):
+    with pytest.raises(ep.FormatError, match=r"obs/image .. episode 3.* step 4"):
         values(ep.load(tmp_path), "obs/image")
 
 
@@ -191,3 +192,35 @@ def test_the_sample_of_umi_has_its_true_values():
     for camera, means in (("camera0_rgb", [97.1481, 97.8442]), ("camera_0", [97.163, 97.8526])):
         frames = data["obs"][camera].values[[0, 11]]
         assert frames.mean((1, 2, 3)) == pytest.approx(means, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["data/image/2.0.0.0", "data/state"])
+def test_links_do_not_lead_out_of_the_store(tmp_path, name):
+    link = write.write_zarr(tmp_path / "store") / name
+    link.symlink_to(link.rename(tmp_path / "elsewhere"))
+    with pytest.raises(ep.FormatError, match="leads out"):
+        ep.load(tmp_path / "store")
+
+
+def write_video(path, count):
+    """At 30 frames a second. Frame i is gray at level 10 * i."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("libx264", 30, {"crf": "10"}, width=32, height=32)
+        for level in range(0, 10 * count, 10):
+            frame = av.VideoFrame.from_ndarray(np.full((32, 32, 3), level, np.uint8), "rgb24")
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+
+
+def test_videos_beside_a_store_give_each_step_the_frame_of_its_time(tmp_path):
+    store = write.write_zarr(tmp_path / "replay_buffer.zarr", rows=(5, 3))
+    write.write_zarr_array(store / "data/timestamp", 1.7e9 + np.r_[0:5, 900:903] / 10)
+    write_video(tmp_path / "videos/0/1.mp4", 15)
+    write_video(tmp_path / "videos/1/1.mp4", 7)
+    levels = values(ep.load(tmp_path, episodes=[1, 0]), "obs/camera_1").mean((1, 2, 3))
+    assert levels == pytest.approx([0, 30, 60, 0, 30, 60, 90, 120], abs=3)
+    write_video(tmp_path / "videos/1/1.mp4", 6)
+    with pytest.raises(ep.FormatError, match=r"videos/1/1\.mp4: it ends at 0\.17 s"):
+        ep.load(tmp_path)
+    assert ep.load(tmp_path, fields=["action"]).num_steps == 8

@@ -1,4 +1,4 @@
-"""The files of a dataset's folder, whose names come from other files of it."""
+"""The files of a dataset's folder, which may be missing, or only stand in for the real ones."""
 
 from __future__ import annotations
 
@@ -8,17 +8,6 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 _LFS_POINTER = b"version https://git-lfs"
-
-
-def inside(folder: pathlib.Path, name: str) -> pathlib.Path:
-    """`folder / name`, for a name that stays inside the folder on every system.
-
-    Links are followed, since the caches of dataset hubs are made of them.
-    """
-    path = pathlib.PureWindowsPath(name)  # it takes both kinds of slash
-    if path.anchor or ".." in path.parts:
-        raise ValueError(f"it names the file {name!r}, which is outside its folder")
-    return folder / name
 
 
 def refuse_lfs_pointer(start: bytes) -> None:

@@ -16,29 +16,56 @@ _FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A  # the tags of fields that have 
 STRINGS, FLOATS, INTEGERS, NO_KIND = _FIELD_1, _FIELD_2, _FIELD_3, 0
 KIND_NAMES = {STRINGS: "strings", FLOATS: "floats", INTEGERS: "integers"}
 _LONGEST_INTEGER = 10  # bytes
+_LARGEST_SIZE = 1 << 35
+_MOST_HEADERS = 1 << 14
 
-List = tuple[int, int, int]  # its kind, and where its content starts and stops in the payload
+# Its kind, and where its strings, or its packed numbers, start and stop in the payload.
+List = tuple[int, int, int]
 
 
-def lists_of(payload: bytes, keys: Container[bytes]) -> dict[bytes, List]:
-    """The lists that the payload has under any of `keys`."""
-    lists = {}
-    at, end = _only_field(payload, 0, len(payload))
-    while at < end:
-        entry_tag, entry_start, at = _field(payload, at, end)
-        key_tag, key_start, key_stop = _field(payload, entry_start, at)
-        value_tag, start, stop = _field(payload, key_stop, at)
-        if (entry_tag, key_tag, value_tag, stop) != (_FIELD_1, _FIELD_1, _FIELD_2, at):
-            if (entry_tag, key_tag, value_tag, stop) != (_FIELD_1, _FIELD_2, _FIELD_1, at):
+class Parser:
+    """Finds the lists that payloads have under any of `keys`.
+
+    Three nested headers stand before a list's content, and they follow from its kind and its
+    size. Sizes repeat, and comparing with headers seen before is four times as fast as parsing.
+    """
+
+    def __init__(self, keys: Container[bytes]) -> None:
+        self._keys = keys
+        self._headers: dict[int, tuple[bytes, int]] = {}  # with the kind, by the field's bytes
+
+    def lists_of(self, payload: bytes) -> dict[bytes, List]:
+        lists = {}
+        at, end = _only_field(payload, 0, len(payload))
+        while at < end:
+            entry_tag, entry_start, at = _field(payload, at, end)
+            key_tag, key_start, key_stop = _field(payload, entry_start, at)
+            start, stop = key_stop, at
+            if key_tag == _FIELD_2:  # the value comes first
+                start, stop = entry_start, key_stop
+                key_tag, key_start, key_stop = _field(payload, stop, at)
+            if entry_tag != _FIELD_1 or key_tag != _FIELD_1 or at not in (stop, key_stop):
                 raise _malformed(entry_start)
-            key_start, key_stop, start, stop = start, stop, key_start, key_stop
-        key = payload[key_start:key_stop]
-        if key in keys:
-            found = _field(payload, start, stop) if start < stop else (NO_KIND, start, stop)
-            if found[2] != stop:
-                raise _malformed(start)
-            lists[key] = found
-    return lists
+            key = payload[key_start:key_stop]
+            if key in self._keys:
+                known = self._headers.get(stop - start)
+                if known is None or not payload.startswith(known[0], start):
+                    known = self._new_headers(payload, start, stop)
+                lists[key] = known[1], start + len(known[0]), stop
+        return lists
+
+    def _new_headers(self, payload: bytes, at: int, end: int) -> tuple[bytes, int]:
+        kind = NO_KIND
+        value_tag, start, stop = _field(payload, at, end)
+        if start < stop == end:
+            kind, start, stop = _field(payload, start, stop)
+        if value_tag != _FIELD_2 or stop != end:
+            raise _malformed(at)
+        if kind in (FLOATS, INTEGERS):
+            start, stop = _only_field(payload, start, stop)
+        if len(self._headers) < _MOST_HEADERS:
+            self._headers[end - at] = payload[at:start], kind
+        return payload[at:start], kind
 
 
 def _field(payload: bytes, at: int, end: int) -> tuple[int, int, int]:
@@ -46,10 +73,9 @@ def _field(payload: bytes, at: int, end: int) -> tuple[int, int, int]:
     try:
         size, start = payload[at + 1], at + 2
         if size > 127:
-            size, shift = size & 127, 7
-            while (byte := payload[start]) > 127 and shift < 35:
-                size, shift, start = size | (byte & 127) << shift, shift + 7, start + 1
-            size, start = size | byte << shift, start + 1
+            size, start, top = size - 128 + (payload[start] << 7), start + 1, 1 << 14
+            while size >= top and top < _LARGEST_SIZE:  # the last byte's top bit was set
+                size, start, top = size - top + payload[start] * top, start + 1, top << 7
     except IndexError:
         raise _malformed(at) from None
     if start + size > end:
@@ -74,13 +100,7 @@ def _malformed(at: int) -> ValueError:
     )
 
 
-def packed_numbers(payload: bytes, start: int, stop: int) -> bytes:
-    """The bytes of a list's floats or integers."""
-    start, stop = _only_field(payload, start, stop)
-    return payload[start:stop]
-
-
-def floats(packed: Sequence[bytes]) -> tuple[Array, Index]:
+def floats(packed: Sequence[bytes | memoryview]) -> tuple[Array, Index]:
     """The float32 of several lists, joined, and how many each list has."""
     counts, extra = np.divmod(np.fromiter(map(len, packed), INT, len(packed)), 4)
     if extra.any():
@@ -88,7 +108,7 @@ def floats(packed: Sequence[bytes]) -> tuple[Array, Index]:
     return np.frombuffer(b"".join(packed), "<f4"), counts
 
 
-def integers(packed: Sequence[bytes]) -> tuple[Array, Index]:
+def integers(packed: Sequence[bytes | memoryview]) -> tuple[Array, Index]:
     r"""The int64 of several lists, joined, and how many each list has.
 
     A byte holds seven bits, the lowest first, and its top bit says that another byte follows.
@@ -112,15 +132,20 @@ def integers(packed: Sequence[bytes]) -> tuple[Array, Index]:
     return values, np.diff(stops.searchsorted(list_offsets, "right"))
 
 
-def string_places(payload: bytes, at: int, end: int) -> list[tuple[int, int]]:
-    """Where each string of a list starts and stops."""
-    places = []
+def string_places(payload: bytes, at: int, end: int) -> tuple[list[int], list[int]]:
+    """Where the strings of a list start, and where they stop."""
+    starts, stops = [], []
     while at < end:
         tag, start, at = _field(payload, at, end)
         if tag != _FIELD_1:
             raise _malformed(start)
-        places.append((start, at))
-    return places
+        starts.append(start)
+        stops.append(at)
+    return starts, stops
+
+
+def strings(payload: bytes, at: int, end: int) -> list[bytes]:
+    return [payload[start:stop] for start, stop in zip(*string_places(payload, at, end))]
 
 
 def repeated_string(payload: bytes, at: int, end: int) -> tuple[bytes, int] | None:

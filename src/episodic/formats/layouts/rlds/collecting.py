@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import math
-import tempfile
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -16,13 +14,14 @@ from episodic.formats.containers.tf_example import FLOATS, INTEGERS, NO_KIND, ST
 from episodic.formats.layouts.rlds.features import Feature
 from episodic.formats.layouts.rlds.shards import Record
 from episodic.formats.options import LoadOptions
+from episodic.formats.reading.spool import Spool
 from episodic.formats.stored import Stored
 from episodic.primitives.arrays import INT, Array, Index
 from episodic.storage.frames.foreign_codecs import picture_shape
 
 
 class Collector:
-    """A flat array that grows in memory, or in the scratch folder, and each record's share of it.
+    """The values of all records as one flat array, and each record's share of it.
 
     An optional feature that a record lacks has a share of 0.
     """
@@ -33,9 +32,7 @@ class Collector:
         self.name, self.key = key, key.encode()
         self.feature, self.dtype, self._options = feature, dtype, options
         self._counts: list[Index] = []
-        self._spool: Any = io.BytesIO()
-        if options.scratch is not None:
-            self._spool = tempfile.TemporaryFile(dir=options.scratch)  # noqa: SIM115
+        self.spool = Spool(dtype, options.scratch)
 
     def add(self, records: list[Record]) -> None:
         raise NotImplementedError
@@ -45,22 +42,11 @@ class Collector:
         return np.concatenate(self._counts)
 
     def values(self) -> Array:
-        """All the values, without a copy. Nothing can be added afterwards."""
-        if isinstance(self._spool, io.BytesIO):
-            return np.frombuffer(self._spool.getbuffer(), self.dtype)
-        if self._spool.tell() == 0:
-            return np.zeros(0, self.dtype)
-        self._spool.flush()
-        return np.asarray(np.memmap(self._spool, self.dtype, "r+"))
-
-    def close(self) -> None:
-        if not isinstance(self._spool, io.BytesIO):
-            self._spool.close()
+        return self.spool.values()
 
     def _append(self, values: Array) -> None:
         self._options.reserve([Stored(self.name, values.shape, self.dtype)])
-        with np.errstate(all="ignore"):  # narrowing is the writer's widening, undone
-            self._spool.write(values.astype(self.dtype, copy=False).data)
+        self.spool.append(values)
         self._options.done(values.size * self.dtype.itemsize)
 
     def _lists(self, records: list[Record], kind: int) -> Iterator[tuple[bytes, int, int]]:
@@ -81,7 +67,7 @@ class Collector:
 class Numbers(Collector):
     def add(self, records: list[Record]) -> None:
         kind = FLOATS if self.dtype.kind == "f" else INTEGERS
-        packed = [tf_example.packed_numbers(*found) for found in self._lists(records, kind)]
+        packed = [memoryview(data)[start:stop] for data, start, stop in self._lists(records, kind)]
         values, counts = (tf_example.floats if kind == FLOATS else tf_example.integers)(packed)
         self._append(values)
         self._counts.append(counts)
@@ -102,9 +88,9 @@ class Texts(Collector):
                 runs.append(run)
                 counts.append(run[1])
                 continue
-            places = tf_example.string_places(payload, start, stop)
-            runs += [(payload[first:last], 1) for first, last in places]
-            counts.append(len(places))
+            texts = tf_example.strings(payload, start, stop)
+            runs += [(text, 1) for text in texts]
+            counts.append(len(texts))
         codes = [self.vocabulary.setdefault(text, len(self.vocabulary)) for text, _ in runs]
         self._append(np.array(codes, self.dtype).repeat([count for _, count in runs]))
         self._counts.append(np.array(counts, INT))
@@ -121,8 +107,7 @@ class Tensors(Collector):
     def add(self, records: list[Record]) -> None:
         counts = []
         for payload, start, stop in self._lists(records, STRINGS):
-            places = tf_example.string_places(payload, start, stop)
-            tensors = [payload[first:last] for first, last in places]
+            tensors = tf_example.strings(payload, start, stop)
             if self.feature.encoding == "zlib":
                 tensors = self._inflated(tensors)
             if any(len(tensor) % self.dtype.itemsize for tensor in tensors):
@@ -157,16 +142,18 @@ class Pictures(Collector):
         self.shape: tuple[int, ...] | None = None  # known from the first picture on
 
     def add(self, records: list[Record]) -> None:
-        counts = []
+        counts, starts, stops = [], [], []
         for record, (payload, start, stop) in zip(records, self._lists(records, STRINGS)):
-            places = tf_example.string_places(payload, start, stop)
-            if self.shape is None or None in self.feature.shape:
-                for first, last in places if None in self.feature.shape else places[:1]:
-                    self._admit(payload[first:last], record.episode)
-            starts, stops = np.array(places, INT).reshape(-1, 2).T
-            shards = np.full(len(places), record.shard)
-            self._append(np.stack([shards, record.place + starts, stops - starts], 1).ravel())
-            counts.append(len(places))
+            own_starts, own_stops = tf_example.string_places(payload, start, stop)
+            num_looked_at = len(own_starts) if None in self.feature.shape else self.shape is None
+            for first, last in zip(own_starts[:num_looked_at], own_stops):
+                self._admit(payload[first:last], record.episode)
+            counts.append(len(own_starts))
+            starts += own_starts
+            stops += own_stops
+        shards, places = np.array([(r.shard, r.place) for r in records], INT).repeat(counts, 0).T
+        firsts, lasts = np.array([starts, stops], INT)
+        self._append(np.stack([shards, places + firsts, lasts - firsts], 1).ravel())
         self._counts.append(np.array(counts, INT))
 
     def _admit(self, picture: bytes, episode: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from episodic.formats.layouts.lerobot.columns import reserved, text_column
 from episodic.formats.layouts.rlds.collecting import Collector, Numbers, Pictures, Tensors, Texts
 from episodic.formats.layouts.rlds.features import Feature
 from episodic.formats.layouts.rlds.shards import Split
@@ -169,12 +170,15 @@ class ColumnBuilder:
         padded[np.arange(longest) < lengths[:, None]] = items
         return padded
 
-    def _as_text(self, codes: Array, texts: Texts) -> Array:
+    def _as_text(self, codes: Array, texts: Texts) -> Any:
         words = [text.decode(errors="backslashreplace") for text in texts.vocabulary]
-        dtype = np.dtype(f"U{max(1, *map(len, words))}")
-        self._reserve((len(words),), dtype)
-        column = self._zeros(codes.shape, dtype)
-        return np.array(words, dtype).take(codes, out=column, mode="clip")
+        if codes.size == 0:
+            return np.zeros(codes.shape, str)
+        column = text_column(self.feature.key, words, codes.ravel(), self._options)
+        if codes.ndim == 1:
+            return column
+        self._reserve(codes.shape, column.dtype)
+        return np.asarray(column).reshape(codes.shape)
 
     def _frame_store(self, pictures: Pictures, split: Split) -> BlobStore:
         shards, places, sizes = pictures.values().reshape(-1, 3).T
@@ -187,8 +191,7 @@ class ColumnBuilder:
         self._options.reserve([Stored(self.feature.key, shape, dtype)])
 
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        self._reserve(shape, dtype)
-        return self._options.empty(shape, dtype)
+        return reserved(self.feature.key, shape, dtype, self._options)
 
 
 def _collector(key: str, feature: Feature, options: LoadOptions) -> Collector:

@@ -5,19 +5,20 @@ The standard says the latter, and many robot datasets do the former.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.reading.flat import _compacted
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.arrays import Array, Index, offsets_of, row_bytes
 from episodic.primitives.nest import Path
 from episodic.storage.frames.column import FrameColumn
 
 CHOICES = ("step", "final_obs")
 TELLING_FIELDS = ("is_last", "action", "reward")
+_WORTH_MOVING = 2048  # bytes of a run of rows
 
 
 def told_from(columns: Mapping[Path, Any], rows: Index, is_whole: bool = True) -> str | None:
@@ -69,12 +70,25 @@ def without_final_rows(
     steps: dict[Path, Any] = {}
     finals: dict[Path, Any] = {}
     for path, column in columns.items():
-        is_step = np.ones(offsets[-1], bool)
-        is_step[firsts if path == ("terminated",) else lasts] = False
+        spare_rows = firsts if path == ("terminated",) else lasts
         if isinstance(column, FrameColumn):
             finals[path] = column.chosen(final_rows)
-            steps[path] = column.chosen(np.flatnonzero(is_step))
+            steps[path] = column.with_keys(np.delete(column.keys, spare_rows, 0))
         else:
             finals[path] = column.take(final_rows, 0)
-            steps[path] = _compacted(column, is_step)
+            steps[path] = _without_rows(column, spare_rows)
     return steps, finals
+
+
+def _without_rows(column: Array, rows: Index) -> Array:
+    """`np.delete`, for sorted rows. Long runs are moved up in place, so nothing is held twice."""
+    if column.nbytes <= _WORTH_MOVING * len(rows):
+        return np.delete(column, rows, 0)
+    data, size = column.reshape(-1).view(np.uint8).data, row_bytes(column)
+    bounds = [*(rows * size).tolist(), column.nbytes]
+    filled = bounds[0]
+    for gap, stop in itertools.pairwise(bounds):
+        run = data[gap + size : stop]
+        data[filled : filled + len(run)] = run
+        filled += len(run)
+    return column[: len(column) - len(rows)]

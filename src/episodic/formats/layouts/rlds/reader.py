@@ -35,7 +35,7 @@ _BOUNDARIES = ("is_first", "is_last")  # a record is an episode, so they are no 
 _FILES = ("features.json", "dataset_info.json")
 _EMPTY_IN_FINAL_ROW = ("reward", "discount", "terminated", "task")
 _ABOUT = ("name", "version", "description", "citation")
-_BATCH_BYTES = 1 << 21
+_BATCH_BYTES = 1 << 20
 
 Named = dict[Path, tuple[Feature, str]]  # by our path: a feature, and the suffix of its column
 
@@ -186,10 +186,11 @@ def _read_columns(
             with blaming(feature.key):
                 builders[feature] = ColumnBuilder(feature, options)
             for collector in builders[feature].collectors:
-                closing.callback(collector.close)
+                closing.callback(collector.spool.close)
         collectors = [each for builder in builders.values() for each in builder.collectors]
         for batch in _batches(shards.records(episodes, {each.key for each in collectors})):
             for collector in collectors:
+                collector.spool.expected_appends = len(episodes) / len(batch)
                 with blaming(collector.name):
                     collector.add(batch)
         rows = builders[steps[_counter(steps)][0]].outer_lengths()

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodic.formats.containers import tf_example, tfrecord
-from episodic.formats.containers.folders import inside
 from episodic.formats.errors import blaming
+from episodic.formats.layouts.lerobot.folder import Folder
 from episodic.primitives.arrays import INT, Index, offsets_of
 from episodic.storage.frames.joining import equal_runs
 
@@ -45,7 +45,7 @@ class Split:
                 f"it has no split {name!r}; pass one of {self.names} as split=, and choose a part "
                 "of it with episodes="
             )
-        self.name, self._folder, self._dataset = name, folder, str(info["name"])
+        self.name, self._folder, self._dataset = name, Folder(folder), str(info["name"])
         self._template = splits[name].get("filepathTemplate") or _TEMPLATE
         self._counts = [int(count) for count in splits[name].get("shardLengths", [])]
         self.num_episodes = sum(self._counts)
@@ -56,7 +56,7 @@ class Split:
             )
         self._offsets = offsets_of(np.array(self._counts, INT))
 
-    def file(self, shard: int) -> pathlib.Path:
+    def name_of(self, shard: int) -> str:
         count = f"{len(self._counts):05d}"
         index = str(shard).zfill(len(count))
         parts = {
@@ -73,25 +73,25 @@ class Split:
                 raise ValueError(f"its filepathTemplate has {match[0]}, not one of {list(parts)}")
             return parts[match[1]]
 
-        return inside(self._folder, re.sub(r"\{([^{}]*)\}", part, self._template))
+        return re.sub(r"\{([^{}]*)\}", part, self._template)
+
+    def file(self, shard: int) -> pathlib.Path:
+        first, last = self._offsets[shard], self._offsets[shard + 1] - 1
+        advice = f"download it, or use episodes= to leave out episodes {first} to {last}"
+        return self._folder.file(self.name_of(shard), advice)
 
     def records(self, episodes: Index, keys: Container[bytes]) -> Iterator[Record]:
         """These sorted episodes. Only their shards are needed, and all are looked for first."""
         runs = dict(equal_runs(self._offsets.searchsorted(episodes, "right") - 1))
         files = {shard: self.file(shard) for shard in runs}
-        for shard, file in files.items():
-            if not file.is_file():
-                raise ValueError(
-                    f"the shard {file.name} is missing; download it, or use episodes= to leave out "
-                    f"episodes {self._offsets[shard]} to {self._offsets[shard + 1] - 1}"
-                )
+        parser = tf_example.Parser(keys)
         for shard, run in runs.items():
             first, count = int(self._offsets[shard]), self._counts[shard]
             numbers = map(int, episodes[run] - first)
-            with blaming(files[shard].name):
+            with blaming(self.name_of(shard)):
                 for number, place, payload in tfrecord.payloads(files[shard], numbers, count):
                     try:
-                        lists = tf_example.lists_of(payload, keys)
+                        lists = parser.lists_of(payload)
                     except ValueError as error:
                         raise ValueError(f"record {number}: {error}") from None
                     yield Record(first + number, shard, place, payload, lists)

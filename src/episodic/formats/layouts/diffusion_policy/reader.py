@@ -1,5 +1,5 @@
-"""The zarr stores of Diffusion Policy and UMI: `data/<key>` has a row for each step of all the
-episodes, and `meta/episode_ends` says where each stops. Nothing marks a key as an observation."""
+"""`data/<key>` has a row for each step of all the episodes, and `meta/episode_ends` says where each
+stops. Nothing marks a key as an observation."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers import zarr
+from episodic.formats.containers import zarr, zarr_files
 from episodic.formats.containers.hdf5_names import plain
 from episodic.formats.evidence import Evidence
+from episodic.formats.layouts.diffusion_policy import videos
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields
-from episodic.formats.record import Format
 from episodic.formats.stored import Rows, Stored
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Index, offsets_of, ranges
@@ -40,13 +40,13 @@ def resembles(evidence: Evidence) -> bool:
     return _folder(evidence) is not None or bool(_prefixes(evidence))
 
 
-def _files(evidence: Evidence) -> zarr.Files:
+def _files(evidence: Evidence) -> zarr_files.Files:
     if folder := _folder(evidence):
-        return zarr.Folder(folder)
+        return zarr_files.Folder(folder)
     prefix, *others = _prefixes(evidence)
     if others:
         raise ValueError(f"it holds {1 + len(others)} zarr stores; unpack it, and pass one of them")
-    return zarr.Zip(evidence.path, evidence.zip, prefix)
+    return zarr_files.Zip(evidence.path, evidence.zip, prefix)
 
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
@@ -61,7 +61,9 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     }
     if not names:
         raise ValueError("it has no array under data/; download or copy the store again")
-    arrays = {path: zarr.ZarrArray(files, names[path]) for path in options.wanted(names)}
+    cameras = videos.cameras(evidence) if _folder(evidence) != evidence.path else {}
+    wanted = options.wanted(cameras | names)
+    arrays = {path: zarr.ZarrArray(files, names[path]) for path in wanted if path in names}
     for array in arrays.values():
         if array.shape[:1] != (offsets[-1],):
             raise ValueError(
@@ -81,12 +83,16 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     )
     for path, array in frames.items():
         columns[path] = array.frames(ranges(starts, lengths), options)
+    if filmed := [path for path in wanted if path not in names]:
+        times = options.read_one(Rows(zarr.ZarrArray(files, "data/timestamp"), runs))
+        for path in filmed:
+            columns[path] = videos.column(evidence.path, cameras[path], chosen, times, lengths)
 
     others = options.read({path: zarr.ZarrArray(files, name) for path, name in labels.items()})
     per_episode = {p: a[chosen] for p, a in others.items() if a.shape[:1] == (len(offsets) - 1,)}
     about = {path: plain(array) for path, array in others.items() if path not in per_episode}
     return fields.as_episodes(
-        {path: columns[path] for path in arrays} | {("terminated",): np.zeros(lengths.sum(), bool)},
+        {path: columns[path] for path in wanted} | {("terminated",): np.zeros(lengths.sum(), bool)},
         offsets_of(lengths),
         metadata=files.attributes() | files.attributes("meta/") | nest.unflatten(about),
         per_episode=nest.unflatten(per_episode),
@@ -100,6 +106,3 @@ def _offsets(ends: Any) -> Index:
     if (empty := offsets[1:] <= offsets[:-1]).any():
         raise ValueError(f"{_ENDS} must increase, but episode {empty.argmax()} has no steps")
     return offsets
-
-
-FORMAT = Format(name="zarr", resembles=resembles, read=read)
