@@ -19,6 +19,7 @@ SUITES = (
     "untuned",
     "operations",
     "files",
+    "robot_files",
     "metrics",
     "adapters",
 )
