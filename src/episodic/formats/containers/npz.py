@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import io
 import math
 import os
 import zipfile
@@ -18,6 +20,7 @@ from episodic.primitives.arrays import Array, pieces
 from episodic.primitives.nest import Path
 
 _PIECE_BYTES = 1 << 19
+_MOST_HEADER_BYTES = 10_000  # NumPy's own limit
 
 
 def opened(path: os.PathLike[str]) -> zipfile.ZipFile:
@@ -101,5 +104,14 @@ class Member(Stored):
 
 
 def _header(stream: IO[bytes]) -> Any:
-    version = npy.read_magic(stream)
-    return (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(stream)
+    is_version_1 = npy.read_magic(stream) == (1, 0)
+    size = stream.read(2 if is_version_1 else 4)
+    text = stream.read(min(int.from_bytes(size, "little"), _MOST_HEADER_BYTES))
+    return _parsed_header(is_version_1, size + text)
+
+
+@functools.lru_cache(64)
+def _parsed_header(is_version_1: bool, header: bytes) -> Any:
+    """The files of a folder repeat their headers, which take longer to parse than to read."""
+    read = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+    return read(io.BytesIO(header))
