@@ -209,13 +209,17 @@ class Model:
         return {goals.name: OneOf((goals.name, f"{goals.name}_offset"), options)}
 
     def crossing(self, view, episode, t, completed_only):
-        stream, rows_before = [], 0
+        stream, rows_before, place = [], 0, None
         for each in next(lane for lane in self.lanes if any(e is episode for e in lane)):
             if each is episode:
                 place = rows_before + t
             rows_before += each.stream_rows
             if not each.stored or (completed_only and not each.finished):
                 continue
+            if each.evicted:  # no window reaches across missing steps
+                if place is not None and each is not episode:
+                    break
+                stream = []
             count = len(each.steps)
             for at in range(each.evicted, count + (each.finished and not each.lost)):
                 row = each.row(at) if at < count else dict.fromkeys(each.row(0), 0)

@@ -4,6 +4,7 @@ import itertools
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -116,10 +117,13 @@ def source_of(model, kind):
 
 
 def as_kind(data, kind):
-    """The episodes as they are, or in a `Buffer` with the same ids."""
-    if kind == "episodes":
-        return data
-    buffer = ep.Buffer(data.num_steps)
+    """The episodes as they are, or in a `Buffer` with the same ids. The kinds "... of frames" hold
+    their observations as frames, and "buffer in a folder" holds its fields in files."""
+    frames = {"obs": ep.Frames()} if "frames" in kind and "obs" in data else {}
+    if kind.startswith("episodes"):
+        return data.with_frames(frames) if frames else data
+    folder = tempfile.gettempdir() if "folder" in kind else None
+    buffer = ep.Buffer(data.num_steps, frames=frames, folder=folder)
     buffer.extend(data)
     return buffer
 

@@ -1,8 +1,11 @@
-"""One suite of view tests, over both sources."""
+"""One suite of view tests, over both sources and every way in which they hold their fields."""
+
+import dataclasses
+import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
     as_kind,
@@ -21,6 +24,15 @@ from episodic.primitives import nest
 ENDINGS = ["terminated", "truncated", "terminated?", "truncated?", "flagged"]
 
 
+@pytest.fixture(
+    params=["episodes", "buffer", "episodes of frames", "buffer of frames", "buffer in a folder"],
+    scope="module",
+)
+def kind(request):
+    return request.param
+
+
+@settings(max_examples=settings().max_examples // 2)
 @given(
     st.lists(st.integers(1, 9), min_size=1, max_size=5),
     st.lists(st.sampled_from(ENDINGS), min_size=1),
@@ -39,6 +51,36 @@ def test_every_view_reads_what_the_model_does(kind, lengths, endings, discounts,
         assert_batch(sampler.sample(20), expected)
         visited = np.concatenate([batch["id"] for batch in sampler.epoch(3)])
         assert sorted(visited) == list(expected)
+
+
+@pytest.mark.parametrize("kind", ["episodes", "buffer"])
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    st.lists(st.tuples(st.integers(1, 7), st.integers(0, 4)), min_size=1, max_size=4),
+    st.lists(st.sampled_from(ENDINGS), min_size=1),
+    view_lists(),
+)
+def test_missing_first_steps_are_never_taken_for_an_episodes_start(kind, sizes, endings, view):
+    if getattr(view[0], "cross_episodes", False):  # the model's stream counts the missing steps
+        view[0] = dataclasses.replace(view[0], stride=1)
+    model = model_of([stored + missing for stored, missing in sizes], endings)
+    parts, ids = [], itertools.count()
+    for episode, (_, missing) in zip(model.episodes, sizes):
+        whole = ep.Buffer(len(episode.steps))
+        whole.extend(ep.Episodes.from_list([episode.as_dict(False)]))
+        if missing:  # evicts them
+            whole.extend(model_of([missing]).as_episodes())
+        parts.append(whole.episodes(partial=True)[:1])
+        episode.evicted = missing
+        for t, step in enumerate(episode.steps):
+            step["id"] = next(ids) if t >= missing else None
+    sampler = ep.Sampler(as_kind(ep.Episodes.concatenate(parts), kind), view, seed=0)
+    expected = model.samples(view)
+    assert sampler.ids().tolist() == list(expected)
+    for step_id in expected:
+        assert_batch(sampler.get([step_id]), expected)
+    if expected:
+        assert_batch(sampler.sample(20), expected)
 
 
 @pytest.mark.parametrize("by", ["length", "uniform", "episode", ep.Prioritized()])

@@ -15,9 +15,9 @@ LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digi
 _FAN = 16
 _TOP = 4096  # a level this small has no parents
 _MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
-# 256 fixed leaves that estimate the mean weight. Golden-ratio spacing keeps them from sharing an
-# offset in each lane.
-_PROBES = np.arange(256) * 0.6180339887 % 1
+# 64 fixed places, whose 4 leaves each estimate the mean weight. Golden-ratio spacing keeps them
+# from sharing an offset in each lane.
+_PROBES = np.arange(64) * 0.6180339887 % 1
 _NONE = np.zeros(0, INT)
 _BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
 _FAN_BITS = constant(_FAN.bit_length() - 1)
@@ -47,8 +47,9 @@ class SumTree:
         self.leaves, self._top = levels[0], levels[-1]
         self._upward = [(low.reshape(-1, _FAN), high) for low, high in pairwise(levels)]
         self._downward = [families for families, _ in reversed(self._upward)]
-        self._probes = (_PROBES * size).astype(INT)
-        self._probe_shares = np.full(len(_PROBES), size / len(self.leaves) / len(_PROBES), WEIGHT)
+        self._probes = ((_PROBES * size).astype(INT)[:, None] + np.arange(4)).ravel() % max(size, 1)
+        share = size / len(self.leaves) / len(self._probes)
+        self._probe_shares = np.full(len(self._probes), share, WEIGHT)
         self._top_ones = _aligned_zeros(top)
         self._top_ones += 1
         self._changed: list[Index] = []  # the leaves that were set since the sums were right
@@ -62,6 +63,15 @@ class SumTree:
         if self._backlog < self._most_backlog:
             self._changed.append(indices)
         self.leaves[indices] = weights
+
+    def set_largest(self, indices: Index, weights: Array) -> Array:
+        """`set`, where the largest weight wins a leaf that is listed twice. Gives the winners."""
+        self.set(indices, weights)
+        if self.leaves[indices].tobytes() == weights.tobytes():
+            return weights
+        np.maximum.at(self.leaves, indices, weights)
+        winners: Array = self.leaves[indices]
+        return winners
 
     def clear(self) -> None:
         self._backlog += len(self.leaves)

@@ -26,7 +26,7 @@ from episodic.storage.rows import Rows
 
 
 class BatchReader:
-    """Reads flat batches from a store whose fields are known. `own_keys` are the sampler's."""
+    """Reads batches from a store whose fields are known. `own_keys` are the sampler's."""
 
     def __init__(
         self,
@@ -79,8 +79,13 @@ class BatchReader:
         require_memory(anchors, anchors * self._bytes_per_anchor)
 
     def read(
-        self, anchors: Index, rng: np.random.Generator, map_reward: MapReward = None
-    ) -> FlatBatch:
+        self,
+        anchors: Index,
+        shape: tuple[int, ...],
+        rng: np.random.Generator,
+        map_reward: MapReward = None,
+    ) -> dict[str, Nest]:
+        """The batch at the rows `anchors` [B], with `shape` in place of its batch axis."""
         if map_reward is None:
             batch = self._read(anchors)
         elif isinstance(self._view, Transitions):
@@ -90,10 +95,6 @@ class BatchReader:
         if self._has_more:
             self._read_more(anchors, rng, batch)
         batch["id"] = self.store.ids_of(anchors)
-        return batch
-
-    def finished(self, batch: FlatBatch, shape: tuple[int, ...]) -> dict[str, Nest]:
-        """With the batch axis shaped, and the nests rebuilt."""
         if len(shape) != 1:
             batch = {key: reshaped(values, shape) for key, values in batch.items()}
         return nest.unflatten(batch) if self._is_nested else batch  # type: ignore[return-value]

@@ -62,7 +62,7 @@ class Eligibility:
             stop = np.minimum(stop, high - self.ahead - shift)
         elif self.behind:
             first += self.behind * (first != store.start[slots]) if self.padded else self.behind
-        if self.needs_later_obs:
+        if self.needs_later_obs and has_false(store.known[slots]):
             stop = np.minimum(stop, store.stop[slots] - ~store.known[slots])
         return first, stop
 

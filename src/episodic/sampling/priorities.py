@@ -107,11 +107,9 @@ class Priorities:
 
     def _assign(self, rows: Index, mass: Array, eligible: Array | None, top: float) -> None:
         """Set the masses of rows. The largest wins a row that is listed twice."""
-        self._mass[rows] = mass
-        if self._mass[rows].tobytes() != mass.tobytes():
-            np.maximum.at(self._mass, rows, mass)
-            mass = self._mass[rows]
-        self._tree.set(rows, mass if eligible is None else mass * eligible)
+        self._mass[rows] = mass = self._tree.set_largest(rows, mass)
+        if eligible is not None:
+            self._tree.set(rows, mass * eligible)
         self._raise_ceiling(largest(mass))
         self._recent.note(self._seen.steps_added, top)
 

@@ -97,14 +97,15 @@ class MassFormula:
 
 
 def importance(mass: Array, shape: tuple[int, ...], beta: float, some_fresh: bool) -> Array:
-    """Weights from masses, batch by batch. A fresh step has infinite mass here, and weight 1."""
+    """Weights of this shape, batch by batch. A fresh step has infinite mass here, and weight 1."""
     if len(shape) == 1:
         least = mass[mass.argmin(), ...]
     else:
-        least = mass.reshape(-1, shape[-1]).min(1).repeat(shape[-1])
+        mass = mass.reshape(shape)
+        least = mass.min(-1, keepdims=True)
     if some_fresh:
         ratios: Array = np.divide(least, mass, out=np.ones_like(mass), where=mass < np.inf)
     else:
         ratios = least / mass
-    ratios **= beta
+    ratios **= constant(beta, WEIGHT)
     return ratios

@@ -95,7 +95,7 @@ class Sampler(Saveable):
         store = self._store
         if self._reader is None and store.has_fields and (store.live or len(store)):
             if store.live:
-                self._selection.rule = self._eligibility()
+                self._selection.settle(self._eligibility())
             if self._priorities is not None and self.by.initial is not None:
                 self._priorities.check_initial()
             own_keys = ["id"] if self._priorities is None else ["id", "weight"]
@@ -141,17 +141,15 @@ class Sampler(Saveable):
         if priorities is None:
             if beta is not None:
                 raise ValueError("beta needs a sampler made with by=Prioritized(...)")
-            batch = reader.read(self._selection.draw(rng, size), rng, map_reward)
-            return reader.finished(batch, shape)
+            return reader.read(self._selection.draw(rng, size), shape, rng, map_reward)
         beta = self.by.beta if beta is None else real_number("beta", beta)
         rows, mass, taking_fresh = priorities.draw(rng, size)
-        batch = reader.read(rows, rng, map_reward)
+        batch = reader.read(rows, shape, rng, map_reward)
         batch["weight"] = importance(mass, shape, beta, taking_fresh is not None)
         priorities.remember(rows, batch["id"])
-        finished = reader.finished(batch, shape)
         if taking_fresh is not None:  # last, so that an error does not use the fresh steps up
             self.journal.commit([taking_fresh])
-        return finished
+        return batch
 
     def _reader_for(self, size: int) -> BatchReader:
         reader = self._prepare()
@@ -195,7 +193,7 @@ class Sampler(Saveable):
         if reader is None:  # there are no steps, so nothing is known of their fields
             return {"id": ids.copy()}
         reader.require_memory(len(rows))
-        return reader.finished(reader.read(rows, self._generator(rng)), ids.shape)
+        return reader.read(rows, ids.shape, self._generator(rng))
 
     def epoch(
         self,
@@ -249,7 +247,7 @@ class Sampler(Saveable):
         if len(rows) < least:
             return None, ids
         reader = self._reader_for(len(rows))
-        return reader.finished(reader.read(rows, self._generator(rng)), rows.shape), ids
+        return reader.read(rows, rows.shape, self._generator(rng)), ids
 
     # Priorities
 
@@ -289,7 +287,7 @@ class Sampler(Saveable):
             mass = self._selection.masses(rows)
         else:
             rows, mass = self._priorities.draw_by_mass(rng, size)
-        return reader.finished(reader.read(rows, rng), rows.shape), mass.astype(np.float64)
+        return reader.read(rows, rows.shape, rng), mass.astype(np.float64)
 
     @locked
     def largest_priority(self) -> float:

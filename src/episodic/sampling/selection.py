@@ -25,11 +25,28 @@ class Selection:
 
     def __init__(self, store: Store, rule: Eligibility) -> None:
         self.store, self.rule = store, rule
+        self._rarely_refused = 0  # the size below which nearly all batches have no refused row
         self._version = -1
         self._frontier = store.heads.copy()
         self._table: tuple[Index, Index, Index] | None = None
         self._sums: Array | None = None
         self._last_eligible_slot = np.zeros(0, INT)
+        self._all_spans: tuple[Index, Index] | None = None
+
+    def settle(self, rule: Eligibility) -> None:
+        """Take the rule that holds for a buffer, now that it has its rows and its fields."""
+        store, self.rule = self.store, rule
+        if rule.by_marks:
+            refused = len(store.marks) - store.capacity + sum(rule.reach) * store.num_lanes
+            self._rarely_refused = len(store.marks) // (16 * refused)
+
+    def _spans(self, slots: Index) -> tuple[Index, Index]:
+        """`Eligibility.span`. A dataset's spans never change, so they are worked out once."""
+        if self.store.live:
+            return self.rule.span(self.store, slots)
+        if self._all_spans is None:
+            self._all_spans = self.rule.span(self.store, self.store.slots_in_order())
+        return self._all_spans[0][slots], self._all_spans[1][slots]
 
     def weights(self, slots: Index, count: Index) -> Array:
         """The weights of episodes that hold `count` anchors."""
@@ -41,10 +58,11 @@ class Selection:
 
     def draw(self, rng: np.random.Generator, size: int) -> Index:
         """The rows of `size` anchors. The store must have its fields."""
-        tried = size + 2 + 2 * isqrt(size)  # a few spare ones cost less than a second round
+        # A few spare candidates cost less than a second round, unless that is very unlikely.
+        tried = size if size < self._rarely_refused else size + 2 + 2 * isqrt(size)
         rows = self.propose(rng, tried)
         if len(rows) >= size:
-            return rows[:size]
+            return rows if len(rows) == size else rows[:size]
         # A dataset's table is built once. A buffer's is renewed after an add, so it waits longer.
         worth_trying = min(64 * size, len(self.store) // 16) if self.store.live else 0
         budget = max(4 * size, worth_trying) + 256
@@ -65,7 +83,7 @@ class Selection:
     def masses(self, rows: Index) -> Array:
         """Each anchor's part of its episode's weight. Over `total_mass`, that is its chance."""
         slots = self.store.place(rows)[0]
-        count = self.rule.span(self.store, slots)[1]
+        count = self._spans(slots)[1]
         masses: Array = self.weights(slots, count) / count
         return masses
 
@@ -151,7 +169,7 @@ class ByLength(Selection):
         if self.rule.by_marks and self.rule.eligible_mask(store, rows) is None:
             return rows  # given their episodes, they are already uniform among the anchors
         slots = store.slots[rows].astype(INT)
-        first, count = self.rule.span(store, slots)
+        first, count = self._spans(slots)
         if store.live and not marks.all_stored(store.marks[rows]):
             count *= marks.stored(store.marks[rows])
         return self._anchors(slots, first, count, uniform[size:])
@@ -187,7 +205,7 @@ class ByEpisode(Selection):
             size += size // 8  # some of a buffer's episodes are evicted before older ones
         uniform = rng.random(2 * size)
         slots = self.store.random_slots(uniform[:size])
-        return self._anchors(slots, *self.rule.span(self.store, slots), uniform[size:])
+        return self._anchors(slots, *self._spans(slots), uniform[size:])
 
 
 class ByWeights(Selection):

@@ -16,7 +16,7 @@ from episodic.primitives.arrays import INT, Array, Index, erase, row_bytes
 from episodic.primitives.helper_thread import WORTH_SHARING, run_shared, take_rows
 from episodic.primitives.nest import Path
 from episodic.storage import reading
-from episodic.storage.rows import AnyRuns, Ends, Rows
+from episodic.storage.rows import AnyRuns, Ends, EqualRuns, Rows
 from episodic.storage.sliding import Sliding
 from episodic.storage.store import Store
 
@@ -55,7 +55,7 @@ class _SlidingByLength(dict[int, Sliding]):
 class StoredColumn(Column):
     def __init__(self, array: Array, path: Path | None = None) -> None:
         self.array, self.path, self.row_bytes = array, path, row_bytes(array)
-        self.sliding = _SlidingByLength(array)
+        self._sliding = _SlidingByLength(array)
         self._zero = np.zeros((), array.dtype)
         self._many = WORTH_SHARING // max(self.row_bytes, 1)
 
@@ -66,7 +66,9 @@ class StoredColumn(Column):
         return self.array.take(index, 0, None, "clip")  # of all modes, it has the tightest loop
 
     def take_runs(self, runs: AnyRuns) -> Array:
-        return runs.gather(self)
+        if type(runs) is EqualRuns:
+            return self._sliding[runs.length].read(runs.starts, runs.wraps)
+        return runs.gather(self.array)  # type: ignore[union-attr]
 
     def fill_final_rows(self, values: Array, ends: Ends) -> None:
         for at, _ in ends:
@@ -102,7 +104,7 @@ class NextObsColumn(Column):
         return values
 
     def take_runs(self, runs: AnyRuns) -> Array:
-        values = runs.gather(self.next_rows)
+        values = self.next_rows.take_runs(runs)
         reading.put_finals(self.store, self.path, values, runs.ends())
         return values
 

@@ -108,7 +108,8 @@ def is_open(end: Array) -> Array:
 
 def after_terminal(marks: Array) -> Array:
     """Whether the step before, in the same episode, had `terminated` set."""
-    return (marks & _FOLLOWS).astype(_BOOL)
+    flags: Array = (marks & _FOLLOWS) == _FOLLOWS
+    return flags
 
 
 def follows_terminal(row_marks: Array, rows: Index) -> Array:

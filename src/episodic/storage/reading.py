@@ -105,7 +105,9 @@ def all_stored_around(store: Store, rows: Index, before: int, after: int) -> boo
     if store.gaps is not None:
         return False
     span, first = before + 1 + after, rows - before if before else rows
-    if span > min(len(store.marks), _LONGEST_ITEM) or (len(rows) and smallest(first) < 0):
+    if span > min(len(store.marks), _LONGEST_ITEM) or (
+        before and len(rows) and smallest(first) < 0
+    ):
         return False
     runs: Array = np.ndarray(len(store.marks) - span + 1, _item_of(span), store.marks, 0, (1,))
     try:

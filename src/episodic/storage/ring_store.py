@@ -205,8 +205,13 @@ class RingStore:
 
     def random_slots(self, uniform: Array) -> Index:
         oldest = self._oldest_episode_id()
-        count = constant(self.episodes.latest.num_begun - oldest, np.float64)
-        return self.episodes.slots_of((uniform * count).astype(INT) + oldest)
+        episodes, latest = self.episodes, self.episodes.latest
+        count = latest.num_begun - oldest
+        numbers = (uniform * constant(count, np.float64)).astype(INT)
+        place = latest.num_taken - count
+        if place >= 0 and episodes.ordered_ids.item(place) == oldest:  # no later id is missing
+            return episodes.order[place:][numbers]
+        return episodes.slots_of(numbers + oldest)
 
     def _oldest_episode_id(self) -> int:
         """The least id of an episode that is open or has a stored step, or else the latest."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from episodic.primitives.runs import Runs
 from episodic.storage import marks
 from episodic.storage.sliding import Sliding
 from episodic.storage.store import Store
-
-if TYPE_CHECKING:
-    from episodic.storage.columns import StoredColumn
 
 # Indices into an array of a batch, each with the slots of the episodes whose final observations
 # belong there. A few are listed one by one, in integers, and many at once, in arrays.
@@ -106,9 +103,6 @@ class EqualRuns:
         runs.length = length
         return runs
 
-    def gather(self, column: StoredColumn) -> Array:
-        return column.sliding[self.length].read(self.starts, self.wraps)
-
     def count_from(self, first_values: Index, step: int, blank: int) -> Index:
         """Numbers that grow by `step` along each run."""
         numbers: Index = first_values[:, None] + np.arange(0, self.length * step, step, dtype=INT)
@@ -131,13 +125,16 @@ class RunFinder:
     def inside_episodes(self, first: Index) -> EqualRuns:
         """Runs that are known to lie inside their episodes. They may go round a ring's end."""
         store, wraps = self.store, None
-        starts = np.minimum(first, self.last_start) if store.live else first
-        run_marks = self._marks.read(starts)
+        starts = first
+        try:
+            run_marks = self._marks.read(first)
+        except IndexError:  # some go round the end of the last lane
+            run_marks = self._marks.read(np.minimum(first, self.last_start))
         plain = marks.all_plain(run_marks)
         if not plain and not marks.all_stored(run_marks):  # the row after a lane's end
             which = (~marks.stored(run_marks)).ravel().nonzero()[0] // self.length
             wraps = which, store.rows_after(first[which], np.arange(self.length, dtype=INT))
-            run_marks[which] = store.marks[wraps[1]]
+            starts, run_marks[which] = np.minimum(first, self.last_start), store.marks[wraps[1]]
         return EqualRuns(first, starts, run_marks, plain, wraps)
 
     def around(self, anchors: Index, before: int) -> tuple[EqualRuns, Index]:
@@ -175,8 +172,8 @@ class EpisodeRuns:
         self.runs = store.runs(self.slots, self.positions, lengths, self.targets)
         self.marks = self.runs.gather(store.marks, self.size).reshape(self.shape)
 
-    def gather(self, column: StoredColumn) -> Array:
-        runs, array = self.runs, column.array
+    def gather(self, array: Array) -> Array:
+        runs = self.runs
         if len(array) < len(self.store.marks):  # next observations, which lack the very last row
             lengths = np.minimum(runs.lengths, len(array) - runs.sources)
             runs = Runs(runs.sources, runs.targets, lengths)
