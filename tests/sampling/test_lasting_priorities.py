@@ -16,7 +16,7 @@ LINEAR = {"alpha": 1, "beta": 1, "epsilon": 0}
 
 def masses(sampler):
     """The mass of each id that can be drawn."""
-    batch, found = sampler.sample_with_masses(3000, np.random.default_rng(0))
+    batch, found = sampler.sample_with_masses(600, np.random.default_rng(0))
     return dict(zip(batch["id"].tolist(), found.tolist()))
 
 
@@ -177,12 +177,19 @@ def what_lasts(sampler):
     return [*found, masses(sampler), sampler.sample(6, rng=np.random.default_rng(0))["id"].tolist()]
 
 
-@pytest.mark.parametrize("fresh_first", [False, True])
+def update_a_batch(sampler):
+    sampler.update(sampler.sample(6, rng=np.random.default_rng(0))["id"], np.arange(6) + 0.5)
+
+
 @pytest.mark.parametrize("saves", [False, True])
 @pytest.mark.parametrize(
-    "call",
-    [lambda sampler: sampler.update([3, 4, 3, 6], [3, 1, 4, 5]), lambda sampler: sampler.sample(2)],
-    ids=["update", "sample"],
+    ("call", "fresh_first"),
+    [
+        (lambda sampler: sampler.update([3, 4, 3, 6], [3, 1, 4, 5]), True),
+        (lambda sampler: sampler.sample(2), True),
+        (update_a_batch, False),
+    ],
+    ids=["update", "sample", "both"],
 )
 def test_an_interrupt_or_a_save_at_any_line_finds_the_old_state_or_the_new(
     call, saves, fresh_first

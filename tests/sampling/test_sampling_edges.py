@@ -77,6 +77,13 @@ def test_episodes_of_weight_zero_are_in_no_epoch_and_give_no_goal():
     assert_frequencies(sampler.sample(9000)["goal"], dict.fromkeys([0, 1, 2000], 1 / 3))
 
 
+def test_no_stream_runs_on_into_an_episode_of_weight_zero():
+    view = ep.Windows(3, before=1, cross_episodes=True)
+    sampler = ep.Sampler(model_of([2, 2, 5, 3]).as_episodes(), view, [1, 1, 0, 1], seed=0)
+    assert set(sampler.sample(500)["obs"].ravel() // 1000) == {0, 1, 3}
+    assert sampler.epoch_ids(shuffle=False).tolist() == [1, 2, 3, 10, 11]
+
+
 def test_nothing_relies_on_the_default_integer_having_64_bits(monkeypatch):
     """On Windows, NumPy 1 makes int32 arrays of Python's integers."""
 

@@ -64,15 +64,6 @@ class SumTree:
             self._changed.append(indices)
         self.leaves[indices] = weights
 
-    def set_largest(self, indices: Index, weights: Array) -> Array:
-        """`set`, where the largest weight wins a leaf that is listed twice. Gives the winners."""
-        self.set(indices, weights)
-        if self.leaves[indices].tobytes() == weights.tobytes():
-            return weights
-        np.maximum.at(self.leaves, indices, weights)
-        winners: Array = self.leaves[indices]
-        return winners
-
     def clear(self) -> None:
         self._backlog += len(self.leaves)
         self.leaves[:] = 0

@@ -12,6 +12,7 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, has_false, ranges
 from episodic.storage import marks, reading
+from episodic.storage.gaps import Gaps
 from episodic.storage.store import Store
 from episodic.storage.stream import stream_extent
 
@@ -30,6 +31,7 @@ class Eligibility:
     finished_only: bool = False
     whole: bool = False  # only the first step, so only episodes that are stored from their start
     crosses: bool = False  # `behind`, `ahead` and `stride` count places in the stream instead
+    breaks: Gaps | None = None  # where its windows may not go on, besides the store's own gaps
     also: tuple[Eligibility, ...] = ()  # the rules of the views that are listed after this one
 
     def span(self, store: Store, slots: Index) -> tuple[Index, Index]:
@@ -58,6 +60,8 @@ class Eligibility:
         elif self.crosses:
             low, high = stream_extent(store, slots, self.finished_only)
             shift = store.finals_before[slots]
+            if self.breaks is not None:
+                low, high = self.breaks.narrowed(store.lanes_of(slots), first + shift, low, high)
             first = np.maximum(first, low + self.behind - shift)
             stop = np.minimum(stop, high - self.ahead - shift)
         elif self.behind:
@@ -89,7 +93,7 @@ class Eligibility:
     @functools.cached_property
     def by_marks(self) -> bool:
         """Whether the marks around an anchor nearly always decide, with no episode looked up."""
-        if self.finished_only or self.also or self.stride > 1:
+        if self.finished_only or self.also or self.breaks or self.stride > 1:
             return False
         return self.crosses or (not self.ahead and (self.padded or not self.behind))
 

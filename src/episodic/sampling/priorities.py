@@ -106,10 +106,13 @@ class Priorities:
         return len(rows)
 
     def _assign(self, rows: Index, mass: Array, eligible: Array | None, top: float) -> None:
-        """Set the masses of rows. The largest wins a row that is listed twice."""
-        self._mass[rows] = mass = self._tree.set_largest(rows, mass)
-        if eligible is not None:
-            self._tree.set(rows, mass * eligible)
+        """Set the masses of rows, whose largest priority is `top`. It may be repeated."""
+        if eligible is None:  # then the leaves show the duplicates, and a draw has just cached them
+            self._tree.set(rows, mass)
+            self._mass[rows] = mass = _largest_wins(self._tree.leaves, rows, mass)
+        else:
+            self._mass[rows] = mass
+            self._tree.set(rows, _largest_wins(self._mass, rows, mass) * eligible)
         self._raise_ceiling(largest(mass))
         self._recent.note(self._seen.steps_added, top)
 
@@ -283,6 +286,16 @@ class Priorities:
         store, ids = self.store, as_integers("ids", step_ids)
         positions, lanes = np.divmod(ids, store.num_lanes)
         return ids[(positions >= store.tails()[lanes]) & (positions < store.heads[lanes])]
+
+
+def _largest_wins(array: Array, rows: Index, values: Array) -> Array:
+    """After `array[rows] = values`, give a row that is listed twice its largest value. Returns
+    what the rows then hold."""
+    if array[rows].tobytes() == values.tobytes():
+        return values
+    np.maximum.at(array, rows, values)
+    winners: Array = array[rows]
+    return winners
 
 
 def _in_saved_order(tails: Index, heads: Index) -> Iterator[tuple[slice, Index, Index]]:

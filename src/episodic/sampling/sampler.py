@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -24,10 +23,10 @@ from episodic.sampling.priorities import Priorities
 from episodic.sampling.prioritized import Prioritized, importance
 from episodic.sampling.selection import selection_for
 from episodic.sampling.settings import checked_flag
+from episodic.sampling.view_list import joint_eligibility, split_views
 from episodic.sampling.views.base import View
 from episodic.sampling.views.goals import Goals
 from episodic.sampling.views.n_step import MapReward
-from episodic.sampling.views.offsets import Offsets
 from episodic.sources.buffer import Buffer
 from episodic.sources.episodes import Episodes
 
@@ -61,7 +60,7 @@ class Sampler(Saveable):
         if not isinstance(source, Episodes | Buffer):
             raise TypeError(f"the source must be Episodes or a Buffer, not {type(source).__name__}")
         self.source, self._store, self.journal = source, source.store, source.store.journal
-        self.view, self._followers = _split_views(view)
+        self.view, self._followers = split_views(view)
         self.completed_only = checked_flag("completed_only", completed_only)
         self.rng = np.random.default_rng(seed)
         self.by: Any = self.view.default_by if by is None else by
@@ -80,15 +79,7 @@ class Sampler(Saveable):
         self._prepare()
 
     def _eligibility(self) -> Eligibility:
-        rule = self.view.eligibility(self._store)
-        goals = [part for part in self._followers if isinstance(part, Goals)]
-        offsets = [part for part in self._followers if isinstance(part, Offsets)]
-        return dataclasses.replace(
-            rule,
-            finished_only=rule.finished_only or self.completed_only or bool(goals),
-            needs_later_obs=any(part.future for part in goals),
-            also=tuple(part.eligibility(self._store) for part in offsets),
-        )
+        return joint_eligibility(self._store, self.view, self._followers, self.completed_only)
 
     def _prepare(self) -> BatchReader | None:
         """The reader, once the source's fields are known: a buffer's come with its first step."""
@@ -337,19 +328,3 @@ class Sampler(Saveable):
         )
         if self._priorities is not None:
             self._priorities.restore(state["priorities"], state.get("positions"))
-
-
-def _split_views(view: Any) -> tuple[View, list[Offsets | Goals]]:
-    """The view that chooses the anchors, and what is listed with it."""
-    parts = list(view) if isinstance(view, list | tuple) else [view]
-    followers = [part for part in parts if isinstance(part, Offsets | Goals)]
-    main = [part for part in parts if not isinstance(part, Offsets | Goals)]
-    offsets = [part for part in followers if isinstance(part, Offsets)]
-    if offsets and not main:
-        main = [followers.pop(followers.index(offsets[0]))]
-    if len(main) != 1 or not isinstance(main[0], View):
-        raise TypeError(
-            "the view must be Windows(...), Transitions(), WholeEpisodes() or Offsets(...), "
-            f"or a list of one of them and any Offsets(...) and Goals(), not {view!r}"
-        )
-    return main[0], followers

@@ -8,6 +8,7 @@ has its episodes in other slots, and must give the same batches.
 
 from __future__ import annotations
 
+import dataclasses
 from math import isqrt
 from typing import Any
 
@@ -17,6 +18,7 @@ from episodic.primitives.arrays import INT, Array, Index, smallest
 from episodic.primitives.checks import as_weights
 from episodic.sampling.eligibility import Eligibility
 from episodic.storage import marks
+from episodic.storage.gaps import Gaps
 from episodic.storage.store import Store
 
 
@@ -218,6 +220,10 @@ class ByWeights(Selection):
                 "a Buffer's episodes come and go, so by= takes no weights; use Prioritized"
             )
         self._weights = as_weights("by (one weight for each episode)", weights, len(store.start))
+        changes = np.flatnonzero(np.diff(self._weights > 0)) + 1
+        if rule.crosses and len(changes):
+            places = store.extent(changes)[0] + store.finals_before[changes]
+            self.rule = dataclasses.replace(rule, breaks=Gaps(store.lanes_of(changes), places))
 
     def weights(self, slots: Index, count: Index) -> Array:
         return self._weights[slots]
