@@ -20,6 +20,7 @@ SUITES = (
     "operations",
     "files",
     "robot_files",
+    "datasets",
     "metrics",
     "adapters",
 )

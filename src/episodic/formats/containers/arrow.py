@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from episodic.formats.containers import folders
 from episodic.primitives.arrays import INT, Array, Index, offsets_of
 from episodic.primitives.extras import needing
 from episodic.primitives.memory import describe_bytes
@@ -33,10 +34,8 @@ def pyarrow() -> Any:
 
 def require_content(path: pathlib.Path) -> bytes:
     """The first bytes of a file, which must be neither empty nor a stand-in for the real one."""
-    with open(path, "rb", buffering=0) as file:
+    with folders.opened(path) as file:
         start = file.read(32)
-    if start.startswith(b"version https://git-lfs"):
-        raise ValueError("it is a Git LFS pointer, not the data; run `git lfs pull`")
     if not start:
         raise ValueError("the file is empty; download it again")
     return start

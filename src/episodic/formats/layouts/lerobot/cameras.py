@@ -65,7 +65,8 @@ class Clip(NamedTuple):
             "codec": self.setup.codec,
         }
         details |= {"pix_fmt": "gray12le" if depth else "yuv420p", **depth}
-        return {f"video.{name}": value for name, value in details.items()}
+        marks = {"is_depth_map": True, "depth_unit": "m"} if depth else {"is_depth_map": False}
+        return {f"video.{name}": value for name, value in details.items()} | marks
 
 
 def picture_shape(column: Column) -> tuple[int, ...] | None:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from episodic.formats.containers.arrow import require_content
+from episodic.formats.containers.folders import inside
 from episodic.formats.errors import blaming
 
 LARGEST_JSON = 1 << 28  # bytes
@@ -34,13 +35,12 @@ class Folder:
         parts = string.Formatter().parse(template)
         fillers = {None: "", "video_key": glob.escape(camera)}
         pattern = "".join(glob.escape(text) + fillers.get(field, "*") for text, field, *_ in parts)
-        self._require_inside(pattern)
+        inside(self.path, pattern)
         return any(glob.iglob(pattern, root_dir=self.path))
 
     def file(self, name: str, advice: str = "download it") -> pathlib.Path:
         """The path of a regular file. `advice` is for when it is missing."""
-        self._require_inside(name)
-        path = os.path.realpath(os.path.join(self.path, name))
+        path = os.path.realpath(inside(self.path, name))
         if not path.startswith(self._homes):
             raise ValueError(
                 f"{name} is a link that leads out of the dataset's folder; copy the file into it"
@@ -48,10 +48,6 @@ class Folder:
         if not os.path.isfile(path):
             raise ValueError(f"{name} is missing; {advice}")
         return pathlib.Path(path)
-
-    def _require_inside(self, name: str) -> None:
-        if name.startswith("/") or ".." in name.split("/") or re.search(r"[\\\0]|^.:", name):
-            raise ValueError(f"the path {name!r} leads out of the dataset's folder")
 
     def json(self, name: str) -> Any:
         text = self._text(name)

@@ -175,7 +175,7 @@ def _write_videos(root: pathlib.Path, camera: str, clips: Iterator[Clip], fps: f
 
 
 def _feature(data: Episodes, key: str, output: Output) -> dict[str, Any]:
-    """The names of the components carry over from a dataset that was read."""
+    """The names of the components, and the marks of depth, carry over from LeRobot's data."""
     features = data.metadata.get("features")
     before = features.get(key) if isinstance(features, dict) else None
     before = before if isinstance(before, dict) else {}
@@ -183,13 +183,15 @@ def _feature(data: Episodes, key: str, output: Output) -> dict[str, Any]:
         shape = list(output.column.shape[1:] or (1,))
         names = before.get("names") if before.get("shape") == shape else None
         return {"dtype": output.dtype, "shape": shape, "names": names}
-    is_depth = output.column.dtype != np.uint8
-    unit = "m" if output.column.dtype.kind == "f" else "mm"  # as lerobot takes them
+    details = before.get("info") if output.column.dtype != np.uint8 else None
+    details = details if isinstance(details, dict) else {}
+    if details and before.get("dtype") == "video":  # it was read as metres, however it was recorded
+        details = {"is_depth_map": True, "depth_unit": "m"}
     return {
         "dtype": output.dtype,
         "shape": cameras.picture_shape(output.column),
         "names": ["height", "width", "channels"],
-        "info": {"is_depth_map": is_depth} | ({"depth_unit": unit} if is_depth else {}),
+        "info": {name: details[name] for name in ("is_depth_map", "depth_unit") if name in details},
     }
 
 
