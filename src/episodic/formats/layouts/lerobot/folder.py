@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from episodic.formats.containers.arrow import require_content
-from episodic.formats.containers.folders import inside
 from episodic.formats.errors import blaming
 
 LARGEST_JSON = 1 << 28  # bytes
@@ -35,12 +34,13 @@ class Folder:
         parts = string.Formatter().parse(template)
         fillers = {None: "", "video_key": glob.escape(camera)}
         pattern = "".join(glob.escape(text) + fillers.get(field, "*") for text, field, *_ in parts)
-        inside(self.path, pattern)
+        _require_inside(pattern)
         return any(glob.iglob(pattern, root_dir=self.path))
 
     def file(self, name: str, advice: str = "download it") -> pathlib.Path:
         """The path of a regular file. `advice` is for when it is missing."""
-        path = os.path.realpath(inside(self.path, name))
+        _require_inside(name)
+        path = os.path.realpath(os.path.join(self.path, name))
         if not path.startswith(self._homes):
             raise ValueError(
                 f"{name} is a link that leads out of the dataset's folder; copy the file into it"
@@ -66,6 +66,12 @@ class Folder:
             if path.stat().st_size > LARGEST_JSON:
                 raise ValueError(f"it is larger than {LARGEST_JSON:,} bytes")
             return path.read_text("utf-8-sig")
+
+
+def _require_inside(name: str) -> None:
+    path = pathlib.PureWindowsPath(name)  # it takes both kinds of slash
+    if path.anchor or ".." in path.parts:
+        raise ValueError(f"it names the file {name!r}, which is outside its folder")
 
 
 def _parsed(text: str, lines_before: int = 0) -> Any:
