@@ -3,26 +3,55 @@
 import re
 
 import pytest
-from support import ROOT, run_example, run_page, sample_file
+from pages import before_ray, current_pages, run_text, with_code
+from support import ROOT, run_example, sample_file
 
 import episodic as ep
 
-PAGES = [
-    path.relative_to(ROOT).as_posix()
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-]
-WITH_CODE = [page for page in PAGES if "```python" in (ROOT / page).read_text("utf-8")]
+PAGES = current_pages()
 
 
-@pytest.mark.parametrize("page", [page for page in WITH_CODE if "integrations" not in page])
+@pytest.mark.parametrize("page", with_code(PAGES, frameworks=False))
 def test_the_page_runs(page, tmp_path):
-    assert run_page(page, tmp_path)
+    assert run_text(PAGES[page], tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / page).read_text("utf-8"))
-    assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
+def test_a_pages_imports_decide_where_it_runs():
+    def page(*blocks):
+        return "".join(f"```python\n{block}\n```\n" for block in blocks)
+
+    pages = {
+        "prose": "import torch",
+        "plain": page("import numpy  # not torch"),
+        "direct": page("x = 1", "def f():\n    import os, jax.numpy"),
+        "adapter": page("from episodic.integrations import sb3"),
+        "ray": page("x = 1", "from episodic.integrations.ray import A", "import torch"),
+        "only ray": page("import ray"),
+    }
+    assert with_code(pages, frameworks=False) == ["plain", "ray"]
+    assert with_code(pages, frameworks=True) == ["direct", "adapter"]
+    assert before_ray(pages["ray"]) == page("x = 1")
+
+
+def prose_of(path):
+    return re.sub(r"```.*?```", "", path.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(path):
+    """The names that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_links_lead_to_a_file_and_to_its_heading(page):
+    def leads_somewhere(link):
+        file, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / file if file else ROOT / page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    links = re.findall(r"\]\((?!http)([^)]+)", prose_of(ROOT / page))
+    assert [link for link in links if not leads_somewhere(link)] == []
 
 
 def test_the_reference_names_everything_public():

@@ -1,6 +1,6 @@
-"""Short runs of the examples that need a framework, and of the docs on them."""
+"""Short runs of the examples that need a framework."""
 
-from support import run_example, run_page
+from support import run_example
 
 
 def test_dqn_resumes_and_learns_and_its_data_teaches_the_offline_policy(tmp_path):
@@ -11,5 +11,6 @@ def test_dqn_resumes_and_learns_and_its_data_teaches_the_offline_policy(tmp_path
     assert {path.name for path in tmp_path.glob("*.png")} == {"dqn_cartpole.png", "offline_jax.png"}
 
 
-def test_the_integrations_page_runs(tmp_path):
-    assert run_page("docs/integrations.md", tmp_path) >= 5
+def test_ppo_learns_in_a_short_run(tmp_path):
+    assert float(run_example("ppo_cartpole.py", tmp_path, "--steps", 20_000).split()[-1]) > 80
+    assert (tmp_path / "ppo_cartpole.png").exists()
