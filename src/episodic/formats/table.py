@@ -10,6 +10,7 @@ _LAYOUTS = (
     "native",
     "d4rl",
     "minari",
+    "minari.arrow",
     "robomimic",
     "ogbench",
     "dreamer",

@@ -89,13 +89,13 @@ def _episode(file: Evidence, options: LoadOptions) -> Episodes:
     fields.common_rows([*wanted.values(), *nest.under(arrays, "action").values()])
     if length == 0:
         raise ValueError("it has no steps; leave it out with episodes=")
+    options.reserve([Stored("its steps", (length,), np.dtype(np.int64))])  # a key for each
     columns: dict[Any, Any] = {
         path: _frames(file.hdf5, array, options)
         if _is_camera(path, array)
         else options.read_one(fields.as_field(array, options))
         for path, array in wanted.items()
     }
-    options.reserve([Stored("its flags", (length, 2), np.dtype(bool))])
     labels = PerEpisode(1, options)
     labels.add_arrays(0, own)
     return fields.as_episodes(

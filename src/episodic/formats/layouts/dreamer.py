@@ -15,6 +15,7 @@ import numpy as np
 from episodic.formats.containers import npz
 from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
+from episodic.formats.layouts import dreamer_v3
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
 from episodic.formats.reading.grouped import Arrays
@@ -28,7 +29,6 @@ from episodic.primitives.nest import Path
 from episodic.sources.episodes import Episodes
 
 _EPISODE_NAME = re.compile(r"\d{8}T\d{6}[-_]\w+[-_]\d+\.npz$")  # the time, an id and the length
-_V3_CHUNK_NAME = re.compile(r"\d{8}T\d{6}\w*-\w+-\w+-\d+\.npz")
 _LED_TO_ROW = ("action", "reward", "discount", "logprob", "terminated")
 _NOT_OBSERVED = re.compile("|".join([*_LED_TO_ROW, "log", "log_.*"]))
 _MARKERS = ("is_first", "is_last", "is_terminal", "discount")  # each writer has some of these
@@ -42,7 +42,7 @@ def _files(evidence: Evidence) -> list[pathlib.Path]:
 
 def resembles(evidence: Evidence) -> bool:
     files = _files(evidence)
-    if not files or _V3_CHUNK_NAME.fullmatch(files[0].name):
+    if not files or dreamer_v3.resembles(evidence):
         return False
     with blaming(files[0].name):
         first = evidence.at(files[0])

@@ -27,7 +27,7 @@ from episodic.primitives.arrays import Array
 from episodic.sources.boundaries import offsets_from_ends
 from episodic.sources.episodes import Episodes
 
-CHUNK_NAME = re.compile(r"\d{8}T\d{6}\w*-(?P<id>\w+)-(?P<successor>\w+)-(?P<length>\d+)\.npz")
+_CHUNK_NAME = re.compile(r"\d{8}T\d{6}\w*-(?P<id>\w+)-(?P<successor>\w+)-(?P<length>\d+)\.npz")
 _REQUIRED = ("reward", "is_first", "is_last", "is_terminal")
 _BOUNDARIES = ("is_first", "is_last", "reset")
 _LED_TO_ROW = ("reward", "discount", "terminated")
@@ -44,7 +44,7 @@ class Chunk(NamedTuple):
 
 def _files(evidence: Evidence) -> list[pathlib.Path]:
     paths = [evidence.path / name for name in evidence.names] or [evidence.path]
-    return [path for path in paths if CHUNK_NAME.fullmatch(path.name)]
+    return [path for path in paths if _CHUNK_NAME.fullmatch(path.name)]
 
 
 def resembles(evidence: Evidence) -> bool:
@@ -109,7 +109,7 @@ def _chains(files: list[pathlib.Path]) -> Iterator[list[Chunk]]:
     """In the order of their first chunks' times. Of a chunk saved twice, the longer counts."""
     chunks: dict[str, Chunk] = {}
     for path in files:
-        name: Any = CHUNK_NAME.fullmatch(path.name)
+        name: Any = _CHUNK_NAME.fullmatch(path.name)
         chunk = Chunk(path, name["successor"], int(name["length"]))
         known = chunks.get(name["id"], Chunk(path, "", 0))
         # The 2023 release writes an id of zeros until the successor is known.

@@ -1,4 +1,4 @@
-"""Minari's datasets in HDF5."""
+"""Minari's datasets in HDF5. Those in Arrow or Parquet have their own record, in `arrow`."""
 
 from episodic.formats.layouts.minari import reader, writer
 from episodic.formats.record import Format

@@ -6,14 +6,14 @@ import contextlib
 import itertools
 import pathlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from episodic.formats.containers.hdf5 import Group, Unchecked, checked
 from episodic.formats.evidence import Evidence
-from episodic.formats.layouts.minari import jpeg
+from episodic.formats.layouts.minari.jpeg import Jpegs
 from episodic.formats.layouts.minari.spaces import Space, declared_spaces
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, grouped
@@ -75,13 +75,28 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
         metadata |= evidence.json(main.with_name("metadata.json"))
     moved, padded = metadata.pop(MOVED, []), metadata.pop(PADDED, [])
     groups = grouped.episode_groups(file.root, _EPISODE.fullmatch, options)
-    if metadata.get("total_episodes", groups.total) != groups.total:
+    require_all_episodes(metadata, groups.total)
+    episodes = _Episodes(groups, declared_spaces(metadata), moved, options)
+    joined = episodes.join(metadata.get("total_steps"))
+    return as_episodes(joined, episodes.labels, metadata, padded)
+
+
+def require_all_episodes(metadata: Mapping[str, Any], count: int) -> None:
+    if metadata.get("total_episodes", count) != count:
         raise ValueError(
             f"it is incomplete: its metadata counts {metadata['total_episodes']} episodes, but it "
-            f"holds {groups.total}"
+            f"holds {count}"
         )
-    episodes = _Episodes(groups, declared_spaces(metadata), moved, options)
-    columns, offsets, spares = episodes.join(metadata.get("total_steps"))
+
+
+def as_episodes(
+    joined: grouped.Joined,
+    labels: PerEpisode,
+    metadata: Mapping[str, Any],
+    padded: Collection[str] = (),
+) -> Episodes:
+    """The spare rows are the final observations, and the infos of resets unless `padded`."""
+    columns, offsets, spares = joined
     finals = nest.under(spares, "obs")
     if finals.keys() != nest.under(columns, "obs").keys():
         raise ValueError("observations must have one row more than their episode has steps")
@@ -90,7 +105,7 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
         for path, rows in nest.under(spares, "infos").items()
         if nest.name_of(path) not in padded
     }
-    per_episode = _with_unsigned_seeds(episodes.labels.arrays()) | nest.unflatten(resets)
+    per_episode = _with_unsigned_seeds(labels.arrays()) | nest.unflatten(resets)
     return fields.as_episodes(columns, offsets, finals, metadata=metadata, per_episode=per_episode)
 
 
@@ -123,8 +138,12 @@ class _Episodes:
 
     def _join(self, steps: int) -> grouped.Joined:
         opened = grouped.ahead(itertools.starmap(self._opened, enumerate(self._groups)))
-        episodes = grouped.ahead(itertools.starmap(self._checked, opened))
-        return grouped.join_counted(episodes, len(self._groups), steps, self._options, self._spare)
+        count, options = len(self._groups), self._options
+        with Jpegs(options) as jpegs:
+            episodes = grouped.ahead(self._checked(*each, jpegs) for each in opened)
+            return jpegs.with_frames(
+                grouped.join_counted(episodes, count, steps, options, self._spare)
+            )
 
     def _spare(self, path: Path) -> int | None:
         """Which row is the one more than the steps: the final observation, or the reset's info."""
@@ -150,11 +169,10 @@ class _Episodes:
     def _unmoved(self, path: Path) -> Path:
         return path[1:] if path[0] == "infos" and len(path) > 1 and path[1] in self._moved else path
 
-    def _checked(self, name: str, opened: dict[Path, Unchecked]) -> tuple[str, int, grouped.Arrays]:
-        arrays = {
-            p: jpeg.decoded(a, self._spaces.get(p), self._options)
-            for p, a in checked(opened).items()
-        }
+    def _checked(
+        self, name: str, opened: dict[Path, Unchecked], jpegs: Jpegs
+    ) -> tuple[str, int, grouped.Arrays]:
+        arrays = {p: jpegs.from_hdf5(p, a, self._spaces.get(p)) for p, a in checked(opened).items()}
         terminations = arrays.get(("terminated",))
         if terminations is None or not terminations.shape:
             raise ValueError(f"{name}/terminations must be an array with a row for each step")
