@@ -121,7 +121,7 @@ class MyBuffer(ep.Buffer):
         ({frozenset(): 2}, "has the key frozenset"),
         (np.array([None]), "array of object"),
         ({"x": np.ma.array([1, 2], mask=[0, 1])}, "/x is a masked array"),
-        (MyBuffer(3), "MyBuffer, which cannot be saved"),
+        (MyBuffer(3), "MyBuffer, which cannot be saved.*use pickle"),
         (holding_itself(), "holds itself"),
     ],
 )

@@ -15,7 +15,7 @@ from episodic.formats.native.layout import ARRAY_KINDS, VERSION
 from episodic.primitives.arrays import Array
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.ragged import Ragged
-from episodic.primitives.state import generator_state
+from episodic.primitives.state import Saveable, generator_state
 
 _LONGEST_LABEL = 1000  # characters of one key in a dataset's name
 
@@ -63,6 +63,11 @@ class Encoder:
             return self._object(tag, value, name)
         if frameworks.is_tensor(value):
             return self._tensor(value, name)
+        if isinstance(value, Saveable):
+            raise TypeError(
+                f"{name or 'the value'} is a {type(value).__name__}, which cannot be saved: a file "
+                "names only episodic's own classes, so use pickle for a subclass"
+            )
         raise TypeError(
             f"{name or 'the value'} is a {type(value).__name__}, which cannot be saved; use "
             "episodic's objects, arrays, numbers, strings, and lists and dicts of them, such as a "
