@@ -11,11 +11,12 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Array, Index, has_false, has_true
 from episodic.primitives.autoreset import Autoreset, reset_rows
 from episodic.primitives.checks import as_array, as_flags
-from episodic.primitives.journal import Write, setting
+from episodic.primitives.journal import Write, calling, setting
 from episodic.primitives.nest import Nest, Path
 from episodic.sources import final_obs, schema
 from episodic.sources.fields import Fields
 from episodic.storage.blocks import OneStep
+from episodic.storage.cursor import Add, Feeder
 from episodic.storage.ring import Ring
 
 _ALL = slice(None)
@@ -39,10 +40,9 @@ class Feed:
         self.lanes = np.arange(ring.num_lanes, dtype=INT)
         self.resetting: Array | None = None  # the mask of lanes whose next row is a reset, if any
         self.latest_add = LatestAdd(0, ids=np.full(ring.num_lanes, -1, INT))
-        self._steady_step: Callable[..., bool] | None = None
-        self._journal, self._is_single = ring.journal, not autoreset.lead
+        self.add: Add = self._add_any  # or the ring's shortcut, once the fields are complete
 
-    def add(
+    def _add_any(
         self,
         action: Nest,
         next_obs: Nest,
@@ -53,30 +53,9 @@ class Feed:
         envs: Any,
         extras: dict[str, Nest],
     ) -> None:
-        if self._journal.pending:
-            self._journal.finish()
-        if (
-            envs is None
-            and self._steady_step is not None
-            and (
-                (terminated is False and truncated is False and self._is_single)
-                or self.autoreset.no_ends(terminated, truncated)
-            )
-            and self._steady_step(action, next_obs, reward, extras)
-        ):
-            return
-        self._add_any((action, next_obs, reward), extras, terminated, truncated, info, envs)
-
-    def _add_any(
-        self,
-        step: tuple[Nest, Nest, Any],
-        extras: dict[str, Nest],
-        terminated: Any,
-        truncated: Any,
-        info: Any,
-        envs: Any,
-    ) -> None:
-        """`step` is the action, the next observation and the reward."""
+        if self.ring.journal.pending:
+            self.ring.journal.finish()
+        step = (action, next_obs, reward)
         ring, lanes, is_masked, mode = self.ring, self.lanes, False, self.autoreset.mode
         where: Any = _ALL  # the same as `lanes`, but a slice is faster
         given = lead = self.autoreset.lead
@@ -107,7 +86,12 @@ class Feed:
             elif mode == "next_step" and info is not None:
                 final_obs.require_absent(info, in_info)
         rows, obs_rows = ring.rows_for_step(where if lead or is_step is not None else 0, is_step)
-        fields.writers(lead).step(rows, obs_rows, *step, extras)
+        write = fields.writers(lead)
+        write.obs(obs_rows, step[1])
+        write.action(rows, step[0])
+        write.reward(rows, step[2])
+        if extras or write.has_extras:
+            write.extras(rows, extras)
 
         # Nothing below can be refused.
         stepping, ending = is_step, ends if envs is None else lanes[ends]
@@ -187,21 +171,21 @@ class Feed:
 
     def adopt(self, fields: Fields) -> None:
         if fields is not self.fields:
-            fields.install([setting(self, "fields", fields), setting(self, "_steady_step", None)])
-        if self._steady_step is None and fields.is_complete:
-            self._steady_step = self.ring.steady_step(self._steady_writer(fields))
+            fields.install([setting(self, "fields", fields), calling(self._choose_add)])
 
-    def _steady_writer(self, fields: Fields) -> Callable[..., None]:
-        write, ring = fields.writers(self.autoreset.lead).step, self.ring
-        if not fields.encoders and ring.folder is None:
-            return write
+    def _choose_add(self) -> None:
+        if not self.fields.is_complete:
+            return
+        writers = self.fields.writers(self.autoreset.lead)
+        if self.fields.encoders or self.ring.folder is not None:
+            write_obs = writers.obs
 
-        def prepare_and_write(*arguments: Any) -> None:
-            ring.before_writing()
-            fields.free_evicted_frames()
-            write(*arguments)
+            def prepare_and_write(rows: Any, obs: Nest) -> None:  # it is the first to be called
+                self.before_writing()
+                write_obs(rows, obs)
 
-        return prepare_and_write
+            writers = writers._replace(obs=prepare_and_write)
+        self.add = self.ring.steady_add(Feeder(*writers, self.autoreset.no_ends, self._add_any))
 
     def masked(self, fields: Mapping[str, Nest], lanes: Index, axis: int = 0) -> dict[str, Nest]:
         """The rows `lanes` of a whole batch, whose environments lie along `axis`."""

@@ -21,30 +21,21 @@ if TYPE_CHECKING:
     from episodic.storage.frames.writer import FrameWriter
 
 Writer: TypeAlias = Callable[[Any, Any], None]  # (one row as an int, or rows; the value)
-StepWriter: TypeAlias = Callable[[Any, Any, Nest, Nest, Any, dict[str, Nest]], None]
 
 
 class StepWriters(NamedTuple):
+    action: Writer
     obs: Writer
-    step: StepWriter  # (rows, rows for the next observation, action, next_obs, reward, extras)
+    reward: Writer
+    extras: Writer
+    has_extras: bool
 
     @classmethod
     def of(cls, leaves: Mapping[Path, Writer]) -> StepWriters:
         """From the writer of each leaf."""
+        action, obs, reward = (_nest_writer(leaves, (name,)) for name in OWN)
         others = {path: writer for path, writer in leaves.items() if path[0] not in OWN}
-        write_action, write_obs, write_reward = (_nest_writer(leaves, (name,)) for name in OWN)
-        write_extras = _nest_writer(others, ())
-
-        def write(
-            rows: Any, obs_rows: Any, action: Nest, obs: Nest, reward: Any, extras: dict[str, Nest]
-        ) -> None:
-            write_action(rows, action)
-            write_reward(rows, reward)
-            if extras or others:
-                write_extras(rows, extras)
-            write_obs(obs_rows, obs)
-
-        return cls(write_obs, write)
+        return cls(action, obs, reward, _nest_writer(others, ()), bool(others))
 
 
 def _nest_writer(leaves: Mapping[Path, Writer], path: Path) -> Writer:

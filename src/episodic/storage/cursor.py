@@ -12,7 +12,7 @@ Eviction costs nothing: a step is gone once the head is `lane_capacity` position
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from episodic.primitives.journal import CALLER, Journal, Write
 from episodic.storage.episode_index import EpisodeIndex
 from episodic.storage.marks import PLAIN, UNSTORED
 
-# What moves with a step is in one array [4, lanes], so that one addition moves it all.
-HEAD_ROW, NEXT_ID, HEAD, OLDEST = range(4)
-# Counts of the steps taken by `steady_step` and of all other changes; and the value of the first
+# What moves with a step is in one array [6, lanes], so that one addition moves it all. The rows
+# before and after the head row do not wrap around, and only the shortcut for many lanes uses them.
+BEFORE_HEAD_ROW, AFTER_HEAD_ROW, HEAD_ROW, NEXT_ID, HEAD, OLDEST = range(6)
+_AROUND_HEAD = np.array([[-1], [1], [0]], INT)
+# Counts of the steps taken by `steady_add` and of all other changes; and the value of the first
 # at which a spare row would pass the end of its lane.
 STEADY_STEPS, OTHER_CHANGES, WRAP_AT = range(3)
 _ALL = slice(None)
@@ -42,6 +44,21 @@ class RowIndex(NamedTuple):
         return cls(marks, np.zeros(num_rows, np.int32), np.zeros(num_rows, INT))
 
 
+Add: TypeAlias = Callable[[Any, Any, Any, Any, Any, Any, Any, Any], None]  # as `Buffer.add`
+
+
+class Feeder(NamedTuple):
+    """What the shortcut needs from its caller. A writer takes rows and a value, which it checks."""
+
+    write_action: Callable[[Any, Any], None]
+    write_obs: Callable[[Any, Any], None]
+    write_reward: Callable[[Any, Any], None]
+    write_extras: Callable[[Any, Any], None]
+    has_extras: bool
+    no_ends: Callable[[Any, Any], bool]
+    add_any: Add
+
+
 class Cursor:
     def __init__(self, num_lanes: int, lane_capacity: int) -> None:
         self.num_lanes, self.lane_capacity = num_lanes, lane_capacity
@@ -50,9 +67,10 @@ class Cursor:
         self.first_rows = np.arange(num_lanes, dtype=INT) * self.width
         self._cycle = constant(self.cycle)
 
-        self._places = np.zeros((4, num_lanes), INT)
-        self.head_rows, self.next_ids, self.heads, self.oldest = self._places
-        self.head_rows[:], self.next_ids[:] = self.first_rows, range(num_lanes)
+        self._places = np.zeros((6, num_lanes), INT)
+        self.head_rows, self.next_ids, self.heads, self.oldest = self._places[HEAD_ROW:]
+        self._places[: HEAD_ROW + 1] = self.first_rows + _AROUND_HEAD
+        self.next_ids[:] = range(num_lanes)
         self.oldest[:] = -lane_capacity
         self._one_step = np.ones_like(self._places)
         self._one_step[NEXT_ID] = num_lanes
@@ -73,71 +91,95 @@ class Cursor:
         its new head row marked."""
         places = self._places + (self._one_step if steps is None else self._one_step * steps)
         steady_steps, other_changes, wrap_at = self.counts
+        spare_rows = places[HEAD_ROW] + 1
         if steady_steps + most <= wrap_at:
             wrap_at -= most
-            spare = (marks[1:], places[HEAD_ROW], self._all_unstored)
         else:
-            offsets = places[HEAD] - places[HEAD] // self._cycle * self._cycle  # faster than `%`
-            np.add(offsets, self.first_rows, out=places[HEAD_ROW])
+            offsets = places[HEAD_ROW] - self.first_rows
+            near = (offsets >= self.cycle - 1).nonzero()[0]
+            offsets[near] = wrapped = offsets[near] % self._cycle
+            places[: HEAD_ROW + 1, near] = wrapped + self.first_rows[near] + _AROUND_HEAD
+            spare_rows[near] = self.rows_of(near, wrapped + 1)
             wrap_at = steady_steps + self.lane_capacity - largest(offsets)
-            offsets += 1
-            offsets[offsets == self._cycle] = 0
-            spare = (marks, offsets + self.first_rows, self._all_unstored)
-        counts = (steady_steps, other_changes + 1, wrap_at)
-        return [spare, (self._places, ..., places), (self.counts, _ALL, counts)]
+        return [
+            (marks, spare_rows, self._all_unstored),
+            (self._places, ..., places),
+            (self.counts, _ALL, (steady_steps, other_changes + 1, wrap_at)),
+        ]
 
     def changing(self) -> Write:
         """The write that notes a change in which no lane moves."""
         return self.counts, OTHER_CHANGES, self.counts[OTHER_CHANGES] + 1
 
-    def steady_step(
-        self, index: RowIndex, episodes: EpisodeIndex, journal: Journal, write: Callable[..., None]
-    ) -> Callable[..., bool]:
+    def steady_add(
+        self, index: RowIndex, episodes: EpisodeIndex, journal: Journal, feed: Feeder
+    ) -> Add:
         """The shortcut for nearly every add: all lanes step, and no episode begins or ends.
 
-        The function that is returned takes the action, the next observation, the reward and the
-        extra fields, and passes them to `write` after the head rows and the spare rows. It does
-        nothing and returns False if some lane has no open episode or is about to wrap around.
+        The function that is returned hands any other add to `feed.add_any`, and so also one in
+        which a lane is about to wrap around. Its commit is that of `Journal`, written out.
         """
         if self.num_lanes == 1:
-            return self._steady_step_of_one(index, episodes, journal, write)
-        counts, places, one_step = self.counts, self._places, self._one_step
-        head_rows, next_ids, (marks, slots, ids) = self.head_rows, self.next_ids, index
-        moved, rows = places.copy(), head_rows.copy()
-        spare_rows, all_plain = moved[HEAD_ROW], np.full(self.num_lanes, PLAIN, np.uint8)
-        moves = (
-            (marks, rows, all_plain),
-            (marks[1:], spare_rows, self._all_unstored),
-            (places, ..., moved),
+            return self._steady_add_of_one(index, episodes, journal, feed)
+        write_action, write_obs, write_reward, write_extras, has_extras, no_ends, add_any = feed
+        counts, places, one_step, next_ids = (
+            self.counts,
+            self._places,
+            self._one_step,
+            self.next_ids,
         )
+        marks, slots, ids = index
+        moved = places.copy()
+        rows, spare_rows = moved[BEFORE_HEAD_ROW], moved[HEAD_ROW]
+        marked = moved[: AFTER_HEAD_ROW + 1].ravel()
+        new_marks = np.array([PLAIN, UNSTORED], np.uint8).repeat(self.num_lanes)
 
         def move(steady_steps: int) -> None:
-            for target, key, value in moves:
-                target[key] = value
+            marks[marked] = new_marks
+            places[...] = moved
             counts[STEADY_STEPS] = steady_steps
 
-        def step(action: object, next_obs: object, reward: object, extras: object) -> bool:
-            latest, steady_steps = episodes.latest, counts[STEADY_STEPS]
-            if steady_steps >= counts[WRAP_AT] or not latest.all_open:
-                return False
-            rows[...] = head_rows
+        def add(
+            action: Any,
+            next_obs: Any,
+            reward: Any,
+            terminated: Any,
+            truncated: Any,
+            info: Any,
+            envs: Any,
+            extras: Any,
+        ) -> None:
+            latest, steady_steps = episodes.latest, counts[STEADY_STEPS] + 1
+            if (
+                journal.pending
+                or envs is not None
+                or not latest.all_open
+                or steady_steps > counts[WRAP_AT]
+                or not no_ends(terminated, truncated)
+            ):
+                return add_any(action, next_obs, reward, terminated, truncated, info, envs, extras)
             np.add(places, one_step, moved)
-            write(rows, spare_rows, action, next_obs, reward, extras)
+            write_obs(spare_rows, next_obs)
+            write_action(rows, action)
+            write_reward(rows, reward)
+            if extras or has_extras:
+                write_extras(rows, extras)
             ids[rows] = next_ids
             slots[rows] = latest.slots
-            journal.pending = ((CALLER, move, (steady_steps + 1,)),)
-            move(steady_steps + 1)
+            journal.pending = ((CALLER, move, (steady_steps,)),)
+            move(steady_steps)
             journal.pending = ()
-            return True
 
-        return step
+        return add
 
-    def _steady_step_of_one(
-        self, index: RowIndex, episodes: EpisodeIndex, journal: Journal, write: Callable[..., None]
-    ) -> Callable[..., bool]:
+    def _steady_add_of_one(
+        self, index: RowIndex, episodes: EpisodeIndex, journal: Journal, feed: Feeder
+    ) -> Add:
         """The same for one lane, through memoryviews, which take a fifth of arrays' time."""
+        write_action, write_obs, write_reward, write_extras, has_extras, no_ends, add_any = feed
         counts, places, lane_capacity = self.counts, self._places.ravel().data, self.lane_capacity
         marks, slots, ids = (array.data for array in index)
+        no = False if no_ends(False, False) else object()  # with a batch axis, flags are arrays
 
         def move(row: int, head: int, steady_steps: int) -> None:
             marks[row] = PLAIN
@@ -147,18 +189,35 @@ class Cursor:
             places[OLDEST] = head - lane_capacity
             counts[STEADY_STEPS] = steady_steps
 
-        def step(action: object, next_obs: object, reward: object, extras: object) -> bool:
-            latest, steady_steps = episodes.latest, counts[STEADY_STEPS]
-            if steady_steps >= counts[WRAP_AT] or not latest.all_open:
-                return False
+        def add(
+            action: Any,
+            next_obs: Any,
+            reward: Any,
+            terminated: Any,
+            truncated: Any,
+            info: Any,
+            envs: Any,
+            extras: Any,
+        ) -> None:
+            latest, steady_steps = episodes.latest, counts[STEADY_STEPS] + 1
+            if (
+                journal.pending
+                or envs is not None
+                or not latest.all_open
+                or steady_steps > counts[WRAP_AT]
+                or not ((terminated is no and truncated is no) or no_ends(terminated, truncated))
+            ):
+                return add_any(action, next_obs, reward, terminated, truncated, info, envs, extras)
             row = places[HEAD_ROW]
-            write(row, row + 1, action, next_obs, reward, extras)
+            write_obs(row + 1, next_obs)
+            write_action(row, action)
+            write_reward(row, reward)
+            if extras or has_extras:
+                write_extras(row, extras)
             ids[row] = head = places[HEAD]
             slots[row] = latest.first_slot
-            arguments = (row, head + 1, steady_steps + 1)
-            journal.pending = ((CALLER, move, arguments),)
-            move(*arguments)
+            journal.pending = ((CALLER, move, (row, head + 1, steady_steps)),)
+            move(row, head + 1, steady_steps)
             journal.pending = ()
-            return True
 
-        return step
+        return add

@@ -18,7 +18,7 @@ from episodic.primitives.journal import Journal, Write, calling, setting
 from episodic.primitives.nest import Path
 from episodic.storage import allocation, placement
 from episodic.storage.blocks import Block, OneStep
-from episodic.storage.cursor import STEADY_STEPS, RowIndex
+from episodic.storage.cursor import STEADY_STEPS, Add, Feeder, RowIndex
 from episodic.storage.episode_index import SLOT_BYTES, EpisodeChange, EpisodeIndex
 from episodic.storage.history import History
 from episodic.storage.marks import UNSTORED
@@ -83,7 +83,8 @@ class Ring(RingStore):
         also: Sequence[Write],
     ) -> None:
         """Adopt columns: the present ones, and others from `new_column`."""
-        writes, episodes = [*also], self.episodes
+        writes: list[Write] = []
+        episodes = self.episodes
         if not len(self.marks):
             episodes = EpisodeIndex(self.num_lanes, 1)
             writes.append(setting(self, "episodes", episodes))
@@ -96,7 +97,7 @@ class Ring(RingStore):
         values = {"columns": columns, "decoders": dict(decoders), "has_fields": has_fields}
         writes += [setting(self, name, value) for name, value in values.items()]
         writes += [setting(episodes, "finals", finals | self.finals), self.cursor.changing()]
-        self.journal.commit([*writes, calling(self.show_episode_table)])
+        self.journal.commit([*writes, calling(self.show_episode_table), *also])
 
     # Steps
 
@@ -113,10 +114,10 @@ class Ring(RingStore):
         self.journal.commit([*writes, *change.writes(), *also])
         return positions
 
-    def steady_step(self, write: Callable[..., None]) -> Callable[..., bool]:
-        """See `Cursor.steady_step`."""
+    def steady_add(self, feed: Feeder) -> Add:
+        """See `Cursor.steady_add`."""
         index = RowIndex(self.marks, self.slots, self.ids)
-        return self.cursor.steady_step(index, self.episodes, self.journal, write)
+        return self.cursor.steady_add(index, self.episodes, self.journal, feed)
 
     def rows_for_step(self, lanes: Any, stepping: Array | None = None) -> tuple[Any, Any]:
         """Where these lanes take their next step's fields, and where its next observation. A lane
