@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, has_true
-from episodic.primitives.checks import as_array, as_integers, whole_number
+from episodic.primitives.checks import as_array, as_flags, as_integers, whole_number
 
 MODES = ("next_step", "same_step", "disabled")
-_FALSE = np.False_
+_FALSE, _BOOLS = np.False_, (bool, np.bool_)
+_ONE_FLAG = (np.zeros(1, bool), np.ones(1, bool))
 
 
 class Autoreset:
@@ -50,6 +51,14 @@ class Autoreset:
             and terminated.tobytes() == truncated.tobytes() == self._no_flags
             and terminated.shape == truncated.shape == self.lead
         )
+
+    def flags(self, terminated: Any, truncated: Any, lead: tuple[int, ...]) -> tuple[Array, Array]:
+        """`terminated`, and where either flag is set, as flat arrays that must not be changed."""
+        if not lead and type(terminated) in _BOOLS and type(truncated) in _BOOLS:
+            return _ONE_FLAG[bool(terminated)], _ONE_FLAG[bool(terminated or truncated)]
+        terminated = as_flags("terminated", terminated, lead)
+        ended = terminated | as_flags("truncated", truncated, lead)
+        return (terminated, ended) if len(lead) == 1 else (terminated.ravel(), ended.ravel())
 
     def chosen(self, envs: Any) -> tuple[Index, bool]:
         """The environments that `envs=` names, and whether it is a mask over a whole batch."""

@@ -79,7 +79,7 @@ def calling(function: Callable[..., object], *arguments: Any) -> Write:
 
 def setting(owner: object, name: str, value: Any) -> Write:
     """A write that sets an attribute."""
-    return CALLER, setattr, (owner, name, value)
+    return owner.__dict__, name, value
 
 
 def locked(method: Method) -> Method:

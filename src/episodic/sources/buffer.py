@@ -273,7 +273,7 @@ class Buffer(Saveable):
         yet reset shows its final observation.
         """
         ring, depth = self.store, whole_number("stack", 1 if stack is None else stack)
-        self.feed.require_open(slice(None))
+        self.feed.require_open(self.feed.lanes)
         pick = (slice(None) if self.num_envs else 0, 0 if stack is None else slice(None))
         leaves = {
             path: reading.decoded(ring, path, [stacks])[0][pick]

@@ -42,7 +42,6 @@ def state_of(feed: Feed) -> State:
     }
     recent, counts = ring.history.recent() if ring.columns else ({}, np.zeros(ring.num_lanes, INT))
     groups = fields.as_frames(steps | (contents.flags() if steps else {}), finals, recent)
-    resetting = np.zeros(ring.num_lanes, bool) if feed.resetting is None else feed.resetting
     return {
         "spec": [
             [list(path), list(shape), dtype.str] for path, (shape, dtype) in fields.specs.items()
@@ -61,7 +60,7 @@ def state_of(feed: Feed) -> State:
             "after_terminal": contents.after_terminal(),
             "is_open": contents.is_open,
         },
-        "envs": latest_episodes(ring) | {"resetting": resetting},
+        "envs": latest_episodes(ring) | {"resetting": feed.resetting},
     }
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, has_false, has_true
+from episodic.primitives.arrays import INT, Array, Index, has_false
 from episodic.primitives.autoreset import Autoreset, reset_rows
-from episodic.primitives.checks import as_array, as_flags
+from episodic.primitives.checks import as_array
 from episodic.primitives.journal import Write, calling, setting
 from episodic.primitives.nest import Nest, Path
 from episodic.sources import final_obs, schema
@@ -20,16 +20,7 @@ from episodic.storage.cursor import Add, Feeder
 from episodic.storage.ring import Ring
 
 _ALL = slice(None)
-_NO_LANES, _NO_FLAGS = np.zeros(0, INT), np.zeros(0, bool)
-
-
-class LatestAdd(NamedTuple):
-    """Enough to work out the step ids of an add, which few callers ask for."""
-
-    steady_steps: int  # once the ring has counted more, the latest add was a steady one
-    lanes: Any = _ALL  # the lane of each row
-    stepping: Array | None = None  # the mask of the lanes that took a step; None for all
-    ids: Index | None = None  # if they are known already
+_NO_LANES = np.zeros(0, INT)
 
 
 class Feed:
@@ -38,8 +29,10 @@ class Feed:
     def __init__(self, ring: Ring, autoreset: Autoreset, fields: Fields) -> None:
         self.ring, self.autoreset, self.fields = ring, autoreset, fields
         self.lanes = np.arange(ring.num_lanes, dtype=INT)
-        self.resetting: Array | None = None  # the mask of lanes whose next row is a reset, if any
-        self.latest_add = LatestAdd(0, ids=np.full(ring.num_lanes, -1, INT))
+        self.resets = _NO_LANES  # the lanes whose next row is a reset
+        # The ring's count of steady adds, and the ids of the latest other add. Until someone asks
+        # for those, they are kept as the lanes of its rows and the lanes that took no step.
+        self._latest_add: tuple[int, Any] = (0, np.full(ring.num_lanes, -1, INT))
         self.add: Add = self._add_any  # or the ring's shortcut, once the fields are complete
 
     def _add_any(
@@ -53,59 +46,67 @@ class Feed:
         envs: Any,
         extras: dict[str, Nest],
     ) -> None:
-        if self.ring.journal.pending:
-            self.ring.journal.finish()
-        step = (action, next_obs, reward)
-        ring, lanes, is_masked, mode = self.ring, self.lanes, False, self.autoreset.mode
-        where: Any = _ALL  # the same as `lanes`, but a slice is faster
+        ring, lanes, mode = self.ring, self.lanes, self.autoreset.mode
+        if ring.journal.pending:
+            ring.journal.finish()
         given = lead = self.autoreset.lead
-        if envs is not None:
+        listed: Any = _ALL  # the lanes of the rows that the caller gave
+        idle = resets = self.resets
+        if envs is None:
+            terminated, ended = self.autoreset.flags(terminated, truncated, lead)
+            ends = ending = in_info = ended.nonzero()[0]
+        else:
             lanes, is_masked = self.autoreset.chosen(envs)
-            where, lead = lanes, (len(lanes),)
-            given = given if is_masked else lead
-        terminated = as_flags("terminated", terminated, given).ravel()
-        ended = terminated | as_flags("truncated", truncated, given).ravel()
-        if is_masked:
-            picked = self.masked(dict(zip(schema.OWN, step)), lanes)
-            step = (picked["action"], picked["obs"], picked["reward"])
-            extras, terminated, ended = self.masked(extras, lanes), terminated[lanes], ended[lanes]
+            lead = (len(lanes),)
+            given, listed = (given, _ALL) if is_masked else (lead, lanes)
+            terminated, ended = self.autoreset.flags(terminated, truncated, given)
+            if is_masked:
+                action, next_obs, reward = self.masked_step(action, next_obs, reward, lanes)
+                extras, terminated, ended = (
+                    self.masked(extras, lanes),
+                    terminated[lanes],
+                    ended[lanes],
+                )
+            ends, resets = ended.nonzero()[0], lanes[self.resetting[lanes]]
+            ending, in_info = lanes[ends], lanes[ends] if is_masked else ends
+            is_idle = np.ones(ring.num_lanes, bool)
+            is_idle[lanes] = self.resetting[lanes]
+            idle = is_idle.nonzero()[0]
+        if len(resets) and len(ends):
+            reset_rows(self.resetting[lanes], ended, lanes)  # it refuses a reset that ends
+        self.require_open(lanes)
 
-        is_step = None  # for each row, if some are resets
-        if self.resetting is not None:
-            is_step = ~reset_rows(self.resetting[where], ended, lanes)
-        self.require_open(where)
-        fields = self.fields if self.fields.is_complete else self.fields_for(step, extras, lead)
+        fields = self.fields
+        if not fields.is_complete:
+            fields = self.fields_for((action, next_obs, reward), extras, lead)
         self.before_writing()
-        ends, terminated_ends, known, finals = ended.nonzero()[0], _NO_FLAGS, True, None
+        finals = None
         if len(ends):
-            terminated_ends, in_info = terminated[ends], lanes[ends] if is_masked else ends
+            terminated = terminated[ends]
             if mode == "same_step":
-                finals = self._final_obs(fields, info, in_info, given, lanes[ends])
-                known = finals is not None
-                terminated_ends = final_obs.with_time_limits(info, in_info, terminated_ends)
+                finals = self._final_obs(fields, info, in_info, given, ending)
+                terminated = final_obs.with_time_limits(info, in_info, terminated)
             elif mode == "next_step" and info is not None:
                 final_obs.require_absent(info, in_info)
-        rows, obs_rows = ring.rows_for_step(where if lead or is_step is not None else 0, is_step)
+        rows, obs_rows = ring.rows_for_step((_ALL if lead else 0) if envs is None else lanes, idle)
         write = fields.writers(lead)
-        write.obs(obs_rows, step[1])
-        write.action(rows, step[0])
-        write.reward(rows, step[2])
+        write.obs(obs_rows, next_obs)
+        write.action(rows, action)
+        write.reward(rows, reward)
         if extras or write.has_extras:
             write.extras(rows, extras)
 
         # Nothing below can be refused.
-        stepping, ending = is_step, ends if envs is None else lanes[ends]
-        if envs is not None:
-            stepping = np.zeros(ring.num_lanes, bool)
-            stepping[lanes] = True if is_step is None else is_step
-        beginning = ending if mode == "same_step" else _NO_LANES
-        latest = LatestAdd(ring.steady_steps, _ALL if is_masked else where, stepping)
-        also = [setting(self, "latest_add", latest)]
-        if mode == "next_step" and (len(ends) or is_step is not None):
-            beginning = beginning if is_step is None else lanes[~is_step]
-            also.append(self.noting_resets(where, ended))
+        also = [setting(self, "_latest_add", (ring.steady_steps, (listed, idle)))]
+        if mode == "next_step":
+            is_all = envs is None
+            also.append(
+                setting(self, "resets", ending) if is_all else self.noting_resets(lanes, ended)
+            )
+        known = mode != "same_step" or finals is not None
+        beginning = ending if mode == "same_step" else resets
         self.adopt(fields)
-        ring.append(OneStep(stepping, ending, terminated_ends, known, finals, beginning), also)
+        ring.append(OneStep(idle, ending, terminated, known, finals, beginning), also)
 
     def _final_obs(
         self, fields: Fields, info: Any, rows: Index, lead: tuple[int, ...], lanes: Index
@@ -126,18 +127,18 @@ class Feed:
                 schema.completed_specs(fields.specs, {"obs": obs}, lead), False
             )
         self.before_writing()
-        fields.writers(lead).obs(self.ring.rows_for_step(lanes)[1], obs)
+        fields.writers(lead).obs(self.ring.rows_for_step(lanes, _NO_LANES)[1], obs)
         self.adopt(fields)
-        self.ring.restart(
-            lanes, () if self.resetting is None else [self.noting_resets(lanes, False)]
-        )
+        self.ring.restart(lanes, [self.noting_resets(lanes, False)] if len(self.resets) else ())
 
     # What all ways of feeding share
 
-    def require_open(self, lanes: Index | slice) -> None:
+    def require_open(self, lanes: Index) -> None:
+        if self.ring.num_open + len(self.resets) == len(self.lanes):
+            return
         is_ready = self.is_ready()[lanes]
         if has_false(is_ready):
-            env = self.lanes[lanes][is_ready.argmin()]
+            env = lanes[is_ready.argmin()]
             who = f"environment {env}" if self.autoreset.lead else "the buffer"
             raise ValueError(
                 f"{who} has no open episode (autoreset={self.autoreset.mode!r}); "
@@ -146,15 +147,20 @@ class Feed:
 
     def is_ready(self) -> Array:
         """For each lane, whether it can take a row: a step, or the reset that is due."""
-        return self.ring.is_open if self.resetting is None else self.ring.is_open | self.resetting
+        return self.ring.is_open | self.resetting
+
+    @property
+    def resetting(self) -> Array:
+        """`resets` as a new mask."""
+        mask = np.zeros(len(self.lanes), bool)
+        mask[self.resets] = True
+        return mask
 
     def noting_resets(self, lanes: Any, are_due: Any) -> Write:
         """The write that says whether the next row of each of these lanes is a reset."""
-        resetting = (
-            np.zeros(len(self.lanes), bool) if self.resetting is None else self.resetting.copy()
-        )
+        resetting = self.resetting
         resetting[lanes] = are_due
-        return setting(self, "resetting", resetting if has_true(resetting) else None)
+        return setting(self, "resets", resetting.nonzero()[0])
 
     def fields_for(
         self, step: tuple[Nest, ...], extras: dict[str, Nest], lead: tuple[int, ...]
@@ -200,17 +206,23 @@ class Feed:
             picked[path] = array.take(lanes, axis)
         return nest.unflatten(picked)
 
+    def masked_step(
+        self, action: Nest, next_obs: Nest, reward: Any, lanes: Index, axis: int = 0
+    ) -> tuple[Nest, Nest, Any]:
+        picked = self.masked({"action": action, "obs": next_obs, "reward": reward}, lanes, axis)
+        return picked["action"], picked["obs"], picked["reward"]
+
     def last_ids(self) -> Index:
-        latest, ids = self.latest_add, self.ring.newest_ids()
-        if latest.steady_steps != self.ring.steady_steps:
+        (steady_steps, latest), ids = self._latest_add, self.ring.newest_ids()
+        if steady_steps != self.ring.steady_steps:  # then the latest add was a steady one
             return ids
-        if latest.ids is not None:
-            return latest.ids.copy()
-        if latest.stepping is not None:
-            ids[~latest.stepping] = -1
-        of_rows: Index = ids[latest.lanes]
+        if isinstance(latest, np.ndarray):
+            return latest.copy()
+        listed, idle = latest
+        ids[idle] = -1
+        of_rows: Index = ids[listed]
         return of_rows
 
     def noting_ids(self, ids: Index) -> Write:
         """The write that makes these the ids of the latest add."""
-        return setting(self, "latest_add", LatestAdd(self.ring.steady_steps, ids=ids))
+        return setting(self, "_latest_add", (self.ring.steady_steps, ids))

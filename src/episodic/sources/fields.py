@@ -45,6 +45,7 @@ class Fields:
         self.columns: dict[Path, Array] = {}
         self.encoders: dict[Path, FrameWriter] = {}  # for the columns that hold keys of frames
         self._writers: dict[tuple[int, ...], StepWriters] = {}
+        self._chosen_specs: dict[tuple[str, ...], dict[Path, Spec]] = {}
 
     def fitting(self, values: Mapping[str, Any], lead: tuple[int, ...]) -> Fields:
         """These fields if they are complete; or else complete ones, as these values show them."""
@@ -125,17 +126,25 @@ class Fields:
     ) -> dict[Path, Any]:
         """The leaves of the top-level fields `names` (None for all), checked, and in their dtypes.
         Frames that are to be stored as frames stay encoded."""
-        specs = {p: spec for p, spec in self.specs.items() if names is None or p[0] in names}
-        nest.require_same_paths(specs, leaves, where)
+        specs = self.specs if names is None else self._specs_of(tuple(names))
+        if leaves.keys() != specs.keys():
+            nest.require_same_paths(specs, leaves, where)
         checked = {}
         for path, spec in specs.items():
             leaf = leaves[path]
-            is_fitting = isinstance(leaf, FrameColumn) and spec == (leaf.shape[1:], leaf.dtype)
-            if is_fitting and path in self.encoders and leaf.shape[:1] == lead:
+            is_array = type(leaf) is np.ndarray and not schema.has_rules(path)
+            if (is_array or (path in self.encoders and isinstance(leaf, FrameColumn))) and (
+                leaf.shape == lead + spec.shape and leaf.dtype == spec.dtype
+            ):
                 checked[path] = leaf
             else:
                 checked[path] = schema.conformed(path, leaf, spec, lead)
         return checked
+
+    def _specs_of(self, names: tuple[str, ...]) -> dict[Path, Spec]:
+        if names not in self._chosen_specs:
+            self._chosen_specs[names] = {p: spec for p, spec in self.specs.items() if p[0] in names}
+        return self._chosen_specs[names]
 
     def encoded(self, values: Mapping[Path, Any], lanes: Index) -> dict[Path, Array]:
         """Checked rows [K, ...], each from one of `lanes` [K], as their columns hold them."""

@@ -120,7 +120,7 @@ def _endings(
 
 def add_rollout(
     feed: Feed,
-    step: tuple[Nest, ...],
+    step: tuple[Nest, Nest, Any],
     extras: dict[str, Nest],
     terminated: Any,
     truncated: Any,
@@ -135,15 +135,14 @@ def add_rollout(
     shape, in_given = (len(ended), *given), lanes if is_masked else np.arange(len(lanes))
     lead, all_ids = shape, np.full((len(ended), given[0] if given else 1), -1, INT)
     if is_masked:
-        step = tuple(feed.masked(dict(zip(schema.OWN, step)), lanes, 1).values())
+        step = feed.masked_step(*step, lanes, 1)
         extras, lead = feed.masked(extras, lanes, 1), (len(ended), len(lanes))
         terminated, ended = terminated[:, lanes], ended[:, lanes]
     feed.require_open(lanes)
     if not ended.size:
         return all_ids.reshape(shape)
 
-    resetting = np.zeros(len(lanes), bool) if feed.resetting is None else feed.resetting[lanes]
-    layout = _layout(ended, mode, resetting, lanes)
+    layout = _layout(ended, mode, feed.resetting[lanes], lanes)
     fields = feed.fields_for(step, extras, lead)
     leaves = nest.flatten(dict(zip(schema.OWN, step)) | extras)
     values = _flat(fields.conformed(leaves, None, lead, "the rollout"), lead)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from episodic.primitives.arrays import Array, Index
@@ -39,10 +40,11 @@ class Block(NamedTuple):
     after_terminal: Array | None = None  # [P]: the missing step before it had `terminated` set
 
 
-class OneStep(NamedTuple):
+@dataclass(slots=True)
+class OneStep:
     """A block of at most one step for each lane, already written to `Ring.rows_for_step`."""
 
-    stepping: Array | None  # the mask of the lanes that take a step; None for all
+    idle: Index  # the lanes that take no step
     ending: Index  # the lanes whose step ends their episode
     terminated: Array  # for each of those
     known: bool  # whether their final observations are known

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, constant, largest
+from episodic.primitives.arrays import INT, Array, Index, constant, largest, singly
 from episodic.primitives.journal import CALLER, Journal, Write
 from episodic.storage.episode_index import EpisodeIndex
 from episodic.storage.marks import PLAIN, UNSTORED
 
 # What moves with a step is in one array [6, lanes], so that one addition moves it all. The rows
-# before and after the head row do not wrap around, and only the shortcut for many lanes uses them.
+# before and after the head row do not wrap around, and a single lane does not keep them up.
 BEFORE_HEAD_ROW, AFTER_HEAD_ROW, HEAD_ROW, NEXT_ID, HEAD, OLDEST = range(6)
 _AROUND_HEAD = np.array([[-1], [1], [0]], INT)
 # Counts of the steps taken by `steady_add` and of all other changes; and the value of the first
@@ -65,6 +65,7 @@ class Cursor:
         self.cycle = lane_capacity + 2  # the rows that positions wrap around
         self.width = lane_capacity + 3
         self.first_rows = np.arange(num_lanes, dtype=INT) * self.width
+        self.last_rows = self.first_rows + self.cycle - 1  # before the mirror rows
         self._cycle = constant(self.cycle)
 
         self._places = np.zeros((6, num_lanes), INT)
@@ -75,6 +76,7 @@ class Cursor:
         self._one_step = np.ones_like(self._places)
         self._one_step[NEXT_ID] = num_lanes
         self._all_unstored = np.full(num_lanes, UNSTORED, np.uint8)
+        self.all_plain = np.full(num_lanes, PLAIN, np.uint8)
         self.counts = [0, 0, lane_capacity]
 
     def rows_of(self, lanes: int | Index, positions: Index) -> Index:
@@ -85,20 +87,29 @@ class Cursor:
         """Whether some lane's reserved rows might wrap around if it took this many steps."""
         return self.counts[STEADY_STEPS] + steps > self.counts[WRAP_AT]
 
-    def moving(self, steps: Index | None, most: int, marks: Array) -> list[Write]:
-        """The writes that move each lane on by its `steps` (by default 1), which are at most
-        `most`, and that mark its new spare row. A lane that takes several steps must also have
-        its new head row marked."""
-        places = self._places + (self._one_step if steps is None else self._one_step * steps)
+    def moving(self, steps: Index, marks: Array) -> list[Write]:
+        """The writes that move each lane on by its `steps`, and that mark its new spare row. A
+        lane that takes several steps must also have its new head row marked."""
+        return self._moving_to(self._places + self._one_step * steps, largest(steps), marks)
+
+    def moving_one(self, idle: Index, marks: Array) -> list[Write]:
+        """The same for one step, in all lanes but those that are `idle`."""
+        places = self._places + self._one_step
+        for lanes in singly(idle):
+            places[:, lanes] = self._places[:, lanes]
+        return self._moving_to(places, 1, marks)
+
+    def _moving_to(self, places: Index, most: int, marks: Array) -> list[Write]:
         steady_steps, other_changes, wrap_at = self.counts
-        spare_rows = places[HEAD_ROW] + 1
+        spare_rows = places[AFTER_HEAD_ROW] if self.num_lanes > 1 else places[HEAD_ROW] + 1
         if steady_steps + most <= wrap_at:
             wrap_at -= most
         else:
             offsets = places[HEAD_ROW] - self.first_rows
-            near = (offsets >= self.cycle - 1).nonzero()[0]
+            near = (places[HEAD_ROW] >= self.last_rows).nonzero()[0]
             offsets[near] = wrapped = offsets[near] % self._cycle
             places[: HEAD_ROW + 1, near] = wrapped + self.first_rows[near] + _AROUND_HEAD
+            spare_rows = spare_rows.copy()
             spare_rows[near] = self.rows_of(near, wrapped + 1)
             wrap_at = steady_steps + self.lane_capacity - largest(offsets)
         return [

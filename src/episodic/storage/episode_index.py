@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, has_false
+from episodic.primitives.arrays import INT, Array, Index
 from episodic.primitives.journal import Write, setting
 from episodic.primitives.nest import Path
 from episodic.storage.marks import LOST, PLAIN
@@ -35,6 +35,7 @@ class Latest:
         "first_slot",
         "is_open",
         "num_begun",
+        "num_open",
         "num_taken",
         "slots",
     )
@@ -45,7 +46,10 @@ class Latest:
         self.slots, self.is_open = slots, is_open
         self.finals_added = finals_added  # the final observations so far in each lane's stream
         self.num_begun, self.num_taken = num_begun, num_taken
-        self.all_open, self.first_slot = not has_false(is_open), slots.item(0)
+        self.num_open = (
+            is_open.tobytes().count(1) if len(slots) < 256 else np.count_nonzero(is_open)
+        )
+        self.all_open, self.first_slot = self.num_open == len(slots), slots.item(0)
 
 
 class EpisodeIndex:
@@ -172,7 +176,7 @@ class EpisodeChange:
         if known is not True:
             self._writes.append((index.known, slots, known))
         if type(lanes) is int:
-            self.finals_added[lanes] += int(marks) != LOST
+            self.finals_added[lanes] = self.finals_added.item(lanes) + (marks != LOST)
             self.is_open[lanes] = False
         else:  # a lane may be listed several times, and may have begun another episode since
             np.add.at(self.finals_added, lanes, (marks != LOST).astype(INT))

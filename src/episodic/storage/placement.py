@@ -10,7 +10,6 @@ from episodic.primitives.arrays import (
     Index,
     claim,
     copy_rows,
-    largest,
     offsets_of,
     ranges,
     singly,
@@ -19,11 +18,9 @@ from episodic.primitives.journal import Write, calling
 from episodic.primitives.runs import Runs
 from episodic.storage import marks
 from episodic.storage.blocks import Block, OneStep
-from episodic.storage.episode_index import EpisodeChange
+from episodic.storage.episode_index import EpisodeChange, Some
 from episodic.storage.marks import LOST, PLAIN, TRUNCATED, UNSTORED
 from episodic.storage.ring_store import RingStore
-
-_MARK_IF_STEPPING = np.array([UNSTORED, PLAIN], np.uint8)
 
 
 def fit(ring: RingStore, block: Block) -> tuple[Index, Array, Index]:
@@ -53,7 +50,7 @@ def place_block(
         to_table.copy(block.last_obs[path], table)
 
     writes += _steps(ring, block, positions, slots, end_marks, ring.heads + steps)
-    writes += cursor.moving(steps, largest(steps), ring.marks)
+    writes += cursor.moving(steps, ring.marks)
     used = np.bincount(lanes, minlength=ring.num_lanes).nonzero()[0]
     head_rows, first_rows = (
         cursor.rows_of(used, (ring.heads + steps)[used]),
@@ -157,38 +154,43 @@ def truncate(ring: RingStore, lanes: Index, change: EpisodeChange) -> list[Write
 def place_step(ring: RingStore, step: OneStep, change: EpisodeChange) -> list[Write]:
     """`place_block` for the block of one add, whose fields are in place. The few episodes that
     begin or end are entered one at a time, which takes a fifth of the time."""
-    cursor, stepping = ring.cursor, step.stepping
-    rows, heads = cursor.head_rows.copy(), ring.heads
+    cursor, heads = ring.cursor, ring.heads
+    rows, row_marks = cursor.head_rows.copy(), cursor.all_plain.copy()
     ring.ids[rows], ring.slots[rows] = cursor.next_ids, change.slots
-    if stepping is None:
-        row_marks, steps = np.zeros(ring.num_lanes, np.uint8) + PLAIN, None
-    else:
-        row_marks, steps = _MARK_IF_STEPPING.take(stepping), stepping.astype(INT)
+    for lanes in singly(step.idle):
+        row_marks[lanes] = UNSTORED
     if cursor.is_near_end(1):
-        _wrap_observations(ring, stepping)
+        _wrap_observations(ring, row_marks)
 
-    if len(step.ending):
-        end_marks = marks.end_marks(step.terminated, step.known)
-        for number, lanes in enumerate(singly(step.ending)):
-            picks = number if type(lanes) is int else np.arange(len(step.ending))
-            slots = change.slots[lanes]
-            for path, table in ring.finals.items():
-                if step.final_obs is not None:
-                    copy_rows(table, slots, step.final_obs[path], picks)
-                else:  # an unknown one is stood in for by the last step's own observation
-                    copy_rows(table, slots, ring.columns[path], rows[lanes] + int(step.known))
-            row_marks[lanes] = end_mark = end_marks[picks]
-            change.end(lanes, slots, heads[lanes] + 1, end_mark, step.known)
+    end_marks = marks.end_marks(step.terminated, step.known) if len(step.ending) else row_marks
+    for number, lanes in enumerate(singly(step.ending)):
+        if type(lanes) is int:
+            picks: Some = number
+            slots, row, head = change.slots.item(lanes), rows.item(lanes), heads.item(lanes)
+            end_mark = end_marks.item(number)
+        else:
+            picks, end_mark = np.arange(len(lanes)), end_marks
+            slots, row, head = change.slots[lanes].astype(INT), rows[lanes], heads[lanes]
+        for path, table in ring.finals.items():
+            if step.final_obs is not None:
+                copy_rows(table, slots, step.final_obs[path], picks)
+            else:  # an unknown one is stood in for by the last step's own observation
+                copy_rows(table, slots, ring.columns[path], row + step.known)
+        row_marks[lanes] = end_mark
+        change.end(lanes, slots, head + 1, end_mark, step.known)
     for lanes in singly(step.beginning):
-        change.begin(lanes, heads[lanes] + (1 if steps is None else steps[lanes]))
-    return [(ring.marks, rows, row_marks), *cursor.moving(steps, 1, ring.marks)]
+        if type(lanes) is int:
+            change.begin(lanes, heads.item(lanes) + (row_marks.item(lanes) != UNSTORED))
+        else:
+            change.begin(lanes, heads[lanes] + (row_marks[lanes] != UNSTORED))
+    return [(ring.marks, rows, row_marks), *cursor.moving_one(step.idle, ring.marks)]
 
 
-def _wrap_observations(ring: RingStore, stepping: Array | None) -> None:
+def _wrap_observations(ring: RingStore, row_marks: Array) -> None:
     """A next observation that was written to a mirror row belongs in the lane's first row too."""
     cursor = ring.cursor
-    wraps = cursor.head_rows - cursor.first_rows == cursor.cycle - 1
-    first_rows = cursor.first_rows[wraps if stepping is None else wraps & stepping]
+    lanes = (cursor.head_rows == cursor.last_rows).nonzero()[0]
+    first_rows = cursor.first_rows[lanes[row_marks[lanes] != UNSTORED]]
     for path in ring.finals if len(first_rows) else ():
         column = ring.columns[path]
         copy_rows(column, first_rows, column, first_rows + cursor.cycle)

@@ -7,13 +7,21 @@ made by one commit of the journal. `also` is the caller's own writes, which join
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, copy_rows, has_true, put_rows, singly
+from episodic.primitives.arrays import (
+    Array,
+    Index,
+    constant,
+    copy_rows,
+    has_true,
+    put_rows,
+    singly,
+)
 from episodic.primitives.journal import Journal, Write, calling, setting
 from episodic.primitives.nest import Path
 from episodic.storage import allocation, placement
@@ -25,6 +33,7 @@ from episodic.storage.marks import UNSTORED
 from episodic.storage.ring_store import RingStore
 from episodic.storage.store import Decoder
 
+_ONE = constant(1)
 _INDEX_BYTES = sum(array.itemsize for array in RowIndex.empty(0))
 
 
@@ -39,6 +48,10 @@ class Ring(RingStore):
     def is_open(self) -> Array:
         """For each lane, whether it has an open episode."""
         return self.episodes.latest.is_open
+
+    @property
+    def num_open(self) -> int:
+        return self.episodes.latest.num_open
 
     @property
     def num_begun(self) -> int:
@@ -61,7 +74,7 @@ class Ring(RingStore):
 
     def before_writing(self) -> None:
         """Call before anything is written, even to rows that hold no step."""
-        if isinstance(self.journal, allocation.FolderJournal):
+        if type(self.journal) is allocation.FolderJournal:
             self.journal.before_writing()
 
     # Columns
@@ -119,14 +132,17 @@ class Ring(RingStore):
         index = RowIndex(self.marks, self.slots, self.ids)
         return self.cursor.steady_add(index, self.episodes, self.journal, feed)
 
-    def rows_for_step(self, lanes: Any, stepping: Array | None = None) -> tuple[Any, Any]:
-        """Where these lanes take their next step's fields, and where its next observation. A lane
-        that is not `stepping` has no open episode, and takes its first observation instead."""
+    def rows_for_step(self, lanes: Any, idle: Index) -> tuple[Any, Any]:
+        """Where these lanes take their next step's fields, and where its next observation. One
+        that is `idle` has no open episode, and takes the first observation of one instead."""
+        head_rows = self.cursor.head_rows
         if type(lanes) is int:
-            row = self.cursor.head_rows.item(lanes)
-            return row, row + 1
-        rows = self.cursor.head_rows[lanes]
-        return rows, rows + (1 if stepping is None else stepping.astype(INT))
+            row = head_rows.item(lanes)
+            return row, row + 1 - len(idle)
+        obs_rows = head_rows + _ONE
+        for some in singly(idle):
+            obs_rows[some] = head_rows[some]
+        return head_rows[lanes], obs_rows[lanes]
 
     def lanes_of_rows(self, rows: Any) -> Index:
         lanes: Index = np.atleast_1d(rows // self.cursor.width)
@@ -142,11 +158,12 @@ class Ring(RingStore):
             open_lanes = np.atleast_1d(lanes)[np.atleast_1d(interrupted)]
             writes += placement.truncate(self, open_lanes, change)
         for some in singly(lanes):
-            rows = self.cursor.head_rows[some]
+            rows, heads = self.cursor.head_rows[some], self.heads[some]
+            rows, heads = (int(rows), int(heads)) if type(some) is int else (rows, heads)
             for path in self.finals:
                 column = self.columns[path]
                 writes.append(calling(copy_rows, column, rows, column, rows + 1))
-            change.begin(some, self.heads[some])
+            change.begin(some, heads)
         self.journal.commit(writes + change.writes())
 
     def truncate(self, lanes: Index, also: Sequence[Write] = ()) -> None:
@@ -180,7 +197,7 @@ class Ring(RingStore):
         """Make a new ring count on from where a saved one had evicted all before `heads`."""
         change = EpisodeChange(self.episodes)
         change.finals_added[:], change.num_begun = finals_added, num_begun
-        moves = self.cursor.moving(heads, int(heads.max()), self.marks)
+        moves = self.cursor.moving(heads, self.marks)
         self.journal.commit([*moves, (self.floors, ..., heads), *change.writes()])
 
     # Slots
