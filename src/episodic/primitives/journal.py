@@ -38,7 +38,8 @@ class Journal:
     def commit(self, writes: Sequence[Write]) -> None:
         try:
             self._committing, self.pending = True, writes
-            _make(writes)
+            for target, key, value in writes:  # `_make`, without the call
+                target[key] = value
             self._committing, self.pending = False, ()
         except BaseException:
             try:  # to finish now, since the caller may go on to reuse the arrays that it gave us
@@ -69,12 +70,12 @@ class _Caller:
         function(*arguments)
 
 
-CALLER = _Caller()
+_CALLER = _Caller()
 
 
 def calling(function: Callable[..., object], *arguments: Any) -> Write:
     """A write that calls a function, which must be safe to repeat."""
-    return CALLER, function, arguments
+    return _CALLER, function, arguments
 
 
 def setting(owner: object, name: str, value: Any) -> Write:

@@ -104,9 +104,10 @@ class Feed:
                 setting(self, "resets", ending) if is_all else self.noting_resets(lanes, ended)
             )
         known = mode != "same_step" or finals is not None
-        beginning = ending if mode == "same_step" else resets
         self.adopt(fields)
-        ring.append(OneStep(idle, ending, terminated, known, finals, beginning), also)
+        ring.append(
+            OneStep(idle, ending, terminated, known, finals, mode == "same_step", resets), also
+        )
 
     def _final_obs(
         self, fields: Fields, info: Any, rows: Index, lead: tuple[int, ...], lanes: Index

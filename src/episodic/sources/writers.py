@@ -14,7 +14,7 @@ import numpy as np
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index, as_records, has_false
 from episodic.primitives.checks import FLOAT, is_finite_as_float32, range_of
-from episodic.primitives.nest import Nest, Path
+from episodic.primitives.nest import Path
 from episodic.sources.schema import OWN, Spec, conformed, has_rules
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
     is_reward, is_discount = path[0] == "reward", path == ("discount",)
     is_float32 = dtype == FLOAT
     records = as_records(column) if lead and lead[0] and column.ndim > 1 and column.size else column
-    record, ndarray = records.dtype, np.ndarray
+    record, ndarray, frombuffer = records.dtype, np.ndarray, np.frombuffer
 
     def write(rows: Any, value: Any) -> None:
         if type(value) is not ndarray or value.shape != shape or is_discount:
@@ -107,7 +107,7 @@ def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
         elif records is column:
             column[rows] = value
         else:
-            records[rows] = np.frombuffer(value.ravel(), record)
+            records[rows] = frombuffer(value.ravel(), record)
 
     return write
 

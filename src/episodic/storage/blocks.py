@@ -49,4 +49,5 @@ class OneStep:
     terminated: Array  # for each of those
     known: bool  # whether their final observations are known
     final_obs: Mapping[Path, Array] | None  # None if they are the observations that were written
-    beginning: Index  # the lanes whose written observation is the first of a new episode
+    ends_begin: bool  # whether the observations written there are the first of new episodes
+    resetting: Index  # the idle lanes whose written observation is the first of a new episode

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, largest, singly
-from episodic.primitives.journal import CALLER, Journal, Write
-from episodic.storage.episode_index import EpisodeIndex
+from episodic.primitives.journal import Journal, Write, calling
+from episodic.storage.episode_index import NUM_OPEN, EpisodeIndex
 from episodic.storage.marks import PLAIN, UNSTORED
 
 # What moves with a step is in one array [6, lanes], so that one addition moves it all. The rows
@@ -28,7 +28,7 @@ _AROUND_HEAD = np.array([[-1], [1], [0]], INT)
 # Counts of the steps taken by `steady_add` and of all other changes; and the value of the first
 # at which a spare row would pass the end of its lane.
 STEADY_STEPS, OTHER_CHANGES, WRAP_AT = range(3)
-_ALL = slice(None)
+_ALL, _ONE = slice(None), constant(1)
 
 
 class RowIndex(NamedTuple):
@@ -72,6 +72,8 @@ class Cursor:
         self.head_rows, self.next_ids, self.heads, self.oldest = self._places[HEAD_ROW:]
         self._places[: HEAD_ROW + 1] = self.first_rows + _AROUND_HEAD
         self.next_ids[:] = range(num_lanes)
+        if num_lanes == 1:  # an id is a position, which saves the shortcut a write
+            self.next_ids = self.heads
         self.oldest[:] = -lane_capacity
         self._one_step = np.ones_like(self._places)
         self._one_step[NEXT_ID] = num_lanes
@@ -95,13 +97,13 @@ class Cursor:
     def moving_one(self, idle: Index, marks: Array) -> list[Write]:
         """The same for one step, in all lanes but those that are `idle`."""
         places = self._places + self._one_step
-        for lanes in singly(idle):
+        for lanes in singly(idle) if len(idle) else ():
             places[:, lanes] = self._places[:, lanes]
         return self._moving_to(places, 1, marks)
 
     def _moving_to(self, places: Index, most: int, marks: Array) -> list[Write]:
         steady_steps, other_changes, wrap_at = self.counts
-        spare_rows = places[AFTER_HEAD_ROW] if self.num_lanes > 1 else places[HEAD_ROW] + 1
+        spare_rows = places[AFTER_HEAD_ROW] if self.num_lanes > 1 else places[HEAD_ROW] + _ONE
         if steady_steps + most <= wrap_at:
             wrap_at -= most
         else:
@@ -145,10 +147,15 @@ class Cursor:
         marked = moved[: AFTER_HEAD_ROW + 1].ravel()
         new_marks = np.array([PLAIN, UNSTORED], np.uint8).repeat(self.num_lanes)
 
-        def move(steady_steps: int) -> None:
+        episode_counts, latest_slots = episodes.latest.counts, episodes.latest.slots
+        num_lanes, steady_steps = self.num_lanes, 0
+
+        def move() -> None:
             marks[marked] = new_marks
             places[...] = moved
             counts[STEADY_STEPS] = steady_steps
+
+        moving = (calling(move),)
 
         def add(
             action: Any,
@@ -160,12 +167,12 @@ class Cursor:
             envs: Any,
             extras: Any,
         ) -> None:
-            latest, steady_steps = episodes.latest, counts[STEADY_STEPS] + 1
+            nonlocal steady_steps
             if (
                 journal.pending
                 or envs is not None
-                or not latest.all_open
-                or steady_steps > counts[WRAP_AT]
+                or episode_counts[NUM_OPEN] != num_lanes
+                or counts[STEADY_STEPS] >= counts[WRAP_AT]
                 or not no_ends(terminated, truncated)
             ):
                 return add_any(action, next_obs, reward, terminated, truncated, info, envs, extras)
@@ -176,9 +183,10 @@ class Cursor:
             if extras or has_extras:
                 write_extras(rows, extras)
             ids[rows] = next_ids
-            slots[rows] = latest.slots
-            journal.pending = ((CALLER, move, (steady_steps,)),)
-            move(steady_steps)
+            slots[rows] = latest_slots
+            steady_steps = counts[STEADY_STEPS] + 1
+            journal.pending = moving
+            move()
             journal.pending = ()
 
         return add
@@ -192,13 +200,18 @@ class Cursor:
         marks, slots, ids = (array.data for array in index)
         no = False if no_ends(False, False) else object()  # with a batch axis, flags are arrays
 
-        def move(row: int, head: int, steady_steps: int) -> None:
+        episode_counts, latest_slots = episodes.latest.counts, episodes.latest.slots.data
+        row = head = steady_steps = 0
+
+        def move() -> None:
             marks[row] = PLAIN
             marks[row + 2] = UNSTORED
             places[HEAD_ROW] = row + 1
-            places[HEAD] = places[NEXT_ID] = head
-            places[OLDEST] = head - lane_capacity
+            places[HEAD] = head + 1
+            places[OLDEST] = head + 1 - lane_capacity
             counts[STEADY_STEPS] = steady_steps
+
+        moving = (calling(move),)
 
         def add(
             action: Any,
@@ -210,12 +223,12 @@ class Cursor:
             envs: Any,
             extras: Any,
         ) -> None:
-            latest, steady_steps = episodes.latest, counts[STEADY_STEPS] + 1
+            nonlocal row, head, steady_steps
             if (
                 journal.pending
                 or envs is not None
-                or not latest.all_open
-                or steady_steps > counts[WRAP_AT]
+                or not episode_counts[NUM_OPEN]
+                or counts[STEADY_STEPS] >= counts[WRAP_AT]
                 or not ((terminated is no and truncated is no) or no_ends(terminated, truncated))
             ):
                 return add_any(action, next_obs, reward, terminated, truncated, info, envs, extras)
@@ -226,9 +239,10 @@ class Cursor:
             if extras or has_extras:
                 write_extras(row, extras)
             ids[row] = head = places[HEAD]
-            slots[row] = latest.first_slot
-            journal.pending = ((CALLER, move, (row, head + 1, steady_steps)),)
-            move(row, head + 1, steady_steps)
+            slots[row] = latest_slots[0]
+            steady_steps = counts[STEADY_STEPS] + 1
+            journal.pending = moving
+            move()
             journal.pending = ()
 
         return add

@@ -26,30 +26,25 @@ _DTYPES = dict.fromkeys(("start", "stop", "floor", "lane", "ids", "finals_before
 SLOT_BYTES = sum(dtype.itemsize for dtype in _DTYPES.values()) + 2 * INT.itemsize
 
 
+NUM_OPEN, NUM_BEGUN, NUM_TAKEN = range(3)
+_ALL = slice(None)
+
+
 class Latest:
-    """Each lane's latest episode, and the counts. It is replaced whole, and never changed."""
+    """Each lane's latest episode, and the counts of open episodes, of ids and of slots taken."""
 
-    __slots__ = (
-        "all_open",
-        "finals_added",
-        "first_slot",
-        "is_open",
-        "num_begun",
-        "num_open",
-        "num_taken",
-        "slots",
-    )
+    def __init__(self, num_lanes: int, num_taken: int) -> None:
+        self.slots, self.is_open = np.zeros(num_lanes, np.int32), np.zeros(num_lanes, bool)
+        self.finals_added = np.zeros(num_lanes, INT)  # the final observations in its stream so far
+        self.counts = [0, 0, num_taken]
 
-    def __init__(
-        self, slots: Array, is_open: Array, finals_added: Index, num_begun: int, num_taken: int
-    ) -> None:
-        self.slots, self.is_open = slots, is_open
-        self.finals_added = finals_added  # the final observations so far in each lane's stream
-        self.num_begun, self.num_taken = num_begun, num_taken
-        self.num_open = (
-            is_open.tobytes().count(1) if len(slots) < 256 else np.count_nonzero(is_open)
-        )
-        self.all_open, self.first_slot = self.num_open == len(slots), slots.item(0)
+    @property
+    def num_begun(self) -> int:
+        return self.counts[NUM_BEGUN]
+
+    @property
+    def num_taken(self) -> int:
+        return self.counts[NUM_TAKEN]
 
 
 class EpisodeIndex:
@@ -73,8 +68,7 @@ class EpisodeIndex:
         self.finals: dict[Path, Array] = {}
         # The first `latest.num_taken` slots here are in order of their ids. The others are free.
         self.order, self.ordered_ids = np.arange(size, dtype=INT), self.ids.copy()
-        slots, finals_added = np.zeros(num_lanes, np.int32), np.zeros(num_lanes, INT)
-        self.latest = Latest(slots, np.zeros(num_lanes, bool), finals_added, 0, size)
+        self.latest = Latest(num_lanes, size)
 
     @property
     def nbytes(self) -> int:
@@ -103,14 +97,11 @@ class EpisodeIndex:
             grown["stop"][free], grown["end"][size:] = _NOTHING, LOST
             writes = [setting(self, name, array) for name, array in grown.items()]
             writes.append(setting(self, "finals", grown_finals(new_size)))
-        counts = (latest.num_begun, len(taken))
         return [
             *writes,
             setting(self, "order", np.append(taken, free)),
             setting(self, "ordered_ids", np.append(self.ids[taken], np.zeros_like(free))),
-            setting(
-                self, "latest", Latest(latest.slots, latest.is_open, latest.finals_added, *counts)
-            ),
+            (latest.counts, NUM_TAKEN, len(taken)),
         ]
 
     def slots_of(self, ids: Index) -> Index:
@@ -126,62 +117,63 @@ class EpisodeIndex:
 
 
 class EpisodeChange:
-    """Episodes beginning and ending, in order of time. Readers see nothing until `writes` is
-    committed, because all else goes to free slots or to a copy of `Latest`."""
+    """Episodes beginning and ending, in order of time. Readers see nothing until its writes are
+    committed, because whatever is written at once goes to free slots."""
 
-    __slots__ = ("_index", "_writes", "finals_added", "is_open", "num_begun", "num_taken", "slots")
+    __slots__ = ("_index", "counts", "writes")
 
     def __init__(self, index: EpisodeIndex) -> None:
-        latest, self._index = index.latest, index
-        self.slots, self.is_open = latest.slots.copy(), latest.is_open.copy()
-        self.finals_added = latest.finals_added.copy()
-        self.num_begun, self.num_taken = latest.num_begun, latest.num_taken
-        self._writes: list[Write] = []
+        self._index, self.counts = index, index.latest.counts.copy()
+        self.writes: list[Write] = [(index.latest.counts, _ALL, self.counts)]
 
     def begin(
         self,
         lanes: Some,
         positions: Some,
-        ids: Some = None,
-        first_timesteps: Some = 0,
-        finals_ahead: Some = None,
+        finals_before: Some,
+        ids: Index | None = None,
+        first_timesteps: Index | None = None,
     ) -> Some:
         """Open episodes whose first steps will have these positions, and return their slots.
 
-        A caller that gives `ids`, in order, also sets `num_begun`. `finals_ahead` counts the final
-        observations that a later `end` will put before them.
+        A caller that gives `ids` gives them in order, and counts them itself.
         """
-        index, count = self._index, 1 if type(lanes) is int else len(lanes)
-        taken = (
-            self.num_taken if type(lanes) is int else slice(self.num_taken, self.num_taken + count)
-        )
-        slots: Some = index.order.item(taken) if type(taken) is int else index.order[taken]
-        self.num_taken += count
+        index, counts = self._index, self.counts
+        _, next_id, taken = counts
+        if type(lanes) is int:
+            count, slots = 1, index.order.item(taken)
+            index.ordered_ids[taken] = index.ids[slots] = next_id
+        else:
+            count, slots = len(lanes), index.order[taken : taken + len(lanes)]
+            new_ids = np.arange(next_id, next_id + count) if ids is None else ids
+            index.ordered_ids[taken : taken + count] = index.ids[slots] = new_ids
+        counts[NUM_OPEN] += count
+        counts[NUM_TAKEN] += count
         if ids is None:
-            first = self.num_begun
-            ids = first if type(lanes) is int else np.arange(first, first + count)
-            self.num_begun += count
-        index.ordered_ids[taken], before = ids, self.finals_added[lanes]
-        index.finals_before[slots] = before if finals_ahead is None else before + finals_ahead
-        index.start[slots], index.floor[slots] = positions - first_timesteps, positions
-        index.lane[slots], index.ids[slots], index.known[slots] = lanes, ids, True
-        self._writes += [(index.stop, slots, NEVER), (index.end, slots, PLAIN)]
-        self.slots[lanes], self.is_open[lanes] = slots, True
+            counts[NUM_BEGUN] += count
+        index.start[slots] = positions if first_timesteps is None else positions - first_timesteps
+        index.floor[slots], index.lane[slots] = positions, lanes
+        index.finals_before[slots], index.known[slots] = finals_before, True
+        self.writes += (
+            (index.stop, slots, NEVER),
+            (index.end, slots, PLAIN),
+            (index.latest.slots, lanes, slots),
+            (index.latest.is_open, lanes, True),
+        )
         return slots
 
-    def end(self, lanes: Some, slots: Some, stops: Some, marks: Some, known: Some) -> None:
-        """Close episodes. Their final observations must be in the table already."""
+    def end(self, slots: Some, stops: Some, marks: Some, known: Some) -> None:
+        """Close episodes, whose final observations are in the table already."""
         index = self._index
-        self._writes += [(index.stop, slots, stops), (index.end, slots, marks)]
+        self.counts[NUM_OPEN] -= 1 if type(slots) is int else len(slots)
+        self.writes += ((index.stop, slots, stops), (index.end, slots, marks))
         if known is not True:
-            self._writes.append((index.known, slots, known))
-        if type(lanes) is int:
-            self.finals_added[lanes] = self.finals_added.item(lanes) + (marks != LOST)
-            self.is_open[lanes] = False
-        else:  # a lane may be listed several times, and may have begun another episode since
-            np.add.at(self.finals_added, lanes, (marks != LOST).astype(INT))
-            self.is_open[lanes[self.slots[lanes] == slots]] = False
+            self.writes.append((index.known, slots, known))
 
-    def writes(self) -> list[Write]:
-        latest = Latest(self.slots, self.is_open, self.finals_added, self.num_begun, self.num_taken)
-        return [*self._writes, setting(self._index, "latest", latest)]
+    def note_lanes(self, lanes: Some, finals_added: Some, is_open: Some) -> None:
+        """Say how lanes stand after their `end`."""
+        latest = self._index.latest
+        self.writes += (
+            (latest.finals_added, lanes, finals_added),
+            (latest.is_open, lanes, is_open),
+        )

@@ -7,7 +7,7 @@ import numpy as np
 from episodic.primitives.arrays import INT, Array, ranges
 from episodic.storage import marks
 from episodic.storage.contents import stored_slots
-from episodic.storage.episode_index import NEVER
+from episodic.storage.episode_index import NEVER, NUM_OPEN
 from episodic.storage.ring_store import RingStore
 
 
@@ -70,6 +70,7 @@ def _of_episodes(ring: RingStore) -> dict[str, Array | bool]:
         "the open episodes are their lanes' latest": np.array_equal(
             open_slots, np.sort(latest.slots[latest.is_open])
         ),
+        "the open episodes are counted": len(open_slots) == latest.counts[NUM_OPEN],
         "an open episode has no end": episodes.end[open_slots] == marks.PLAIN,
         "no slot in use is free": ~np.isin(in_use, episodes.order[latest.num_taken :]),
         "an id leads to its slot": episodes.slots_of(episodes.ids[in_use]) == in_use,

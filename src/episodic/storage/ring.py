@@ -27,7 +27,14 @@ from episodic.primitives.nest import Path
 from episodic.storage import allocation, placement
 from episodic.storage.blocks import Block, OneStep
 from episodic.storage.cursor import STEADY_STEPS, Add, Feeder, RowIndex
-from episodic.storage.episode_index import SLOT_BYTES, EpisodeChange, EpisodeIndex
+from episodic.storage.episode_index import (
+    NUM_BEGUN,
+    NUM_OPEN,
+    NUM_TAKEN,
+    SLOT_BYTES,
+    EpisodeChange,
+    EpisodeIndex,
+)
 from episodic.storage.history import History
 from episodic.storage.marks import UNSTORED
 from episodic.storage.ring_store import RingStore
@@ -51,7 +58,7 @@ class Ring(RingStore):
 
     @property
     def num_open(self) -> int:
-        return self.episodes.latest.num_open
+        return self.episodes.latest.counts[NUM_OPEN]
 
     @property
     def num_begun(self) -> int:
@@ -118,13 +125,13 @@ class Ring(RingStore):
         """The one way in. For a `Block`, it returns the position of each part's first step."""
         positions = None
         if isinstance(block, OneStep):
-            change = self._change(len(block.beginning))
+            change = self._change(len(block.ending) * block.ends_begin + len(block.resetting))
             writes = placement.place_step(self, block, change)
         else:
             positions, kept, steps = placement.fit(self, block)
             change = self._change(int(np.count_nonzero(block.begins & kept)))
             writes = placement.place_block(self, block, change, positions, kept, steps)
-        self.journal.commit([*writes, *change.writes(), *also])
+        self.journal.commit([*writes, *change.writes, *also])
         return positions
 
     def steady_add(self, feed: Feeder) -> Add:
@@ -140,7 +147,7 @@ class Ring(RingStore):
             row = head_rows.item(lanes)
             return row, row + 1 - len(idle)
         obs_rows = head_rows + _ONE
-        for some in singly(idle):
+        for some in singly(idle) if len(idle) else ():
             obs_rows[some] = head_rows[some]
         return head_rows[lanes], obs_rows[lanes]
 
@@ -151,26 +158,33 @@ class Ring(RingStore):
     def restart(self, lanes: Any, also: Sequence[Write] = ()) -> None:
         """Begin episodes at the observations that were written to `rows_for_step`. An episode
         that is open ends as truncated."""
-        change = self._change(1 if type(lanes) is int else len(lanes))
-        writes = [*also, self.cursor.changing()]
-        interrupted = self.is_open[lanes]
+        change, latest = self._change(1 if type(lanes) is int else len(lanes)), self.episodes.latest
+        writes, finals_added = [*also, self.cursor.changing()], latest.finals_added
+        interrupted = latest.is_open[lanes]
         if interrupted is not np.False_ and has_true(interrupted):
-            open_lanes = np.atleast_1d(lanes)[np.atleast_1d(interrupted)]
-            writes += placement.truncate(self, open_lanes, change)
+            open_lanes, finals_added = (
+                np.atleast_1d(lanes)[np.atleast_1d(interrupted)],
+                finals_added.copy(),
+            )
+            writes += placement.truncate(self, open_lanes, change, finals_added)
         for some in singly(lanes):
-            rows, heads = self.cursor.head_rows[some], self.heads[some]
-            rows, heads = (int(rows), int(heads)) if type(some) is int else (rows, heads)
+            rows = (
+                self.cursor.head_rows.item(some)
+                if type(some) is int
+                else self.cursor.head_rows[some]
+            )
             for path in self.finals:
                 column = self.columns[path]
                 writes.append(calling(copy_rows, column, rows, column, rows + 1))
-            change.begin(some, heads)
-        self.journal.commit(writes + change.writes())
+            change.begin(some, self.heads[some], finals_added[some])
+        self.journal.commit(writes + change.writes)
 
     def truncate(self, lanes: Index, also: Sequence[Write] = ()) -> None:
         """End any open episodes of these lanes at their current observations."""
         change = self._change(0)
-        writes = placement.truncate(self, lanes[self.is_open[lanes]], change)
-        self.journal.commit([*writes, *change.writes(), self.cursor.changing(), *also])
+        finals_added = self.episodes.latest.finals_added.copy()
+        writes = placement.truncate(self, lanes[self.is_open[lanes]], change, finals_added)
+        self.journal.commit([*writes, *change.writes, self.cursor.changing(), *also])
 
     def overwrite(self, rows: Index, values: Mapping[Path, Array]) -> None:
         """Replace fields of stored steps."""
@@ -195,16 +209,16 @@ class Ring(RingStore):
 
     def resume(self, heads: Index, finals_added: Index, num_begun: int) -> None:
         """Make a new ring count on from where a saved one had evicted all before `heads`."""
-        change = EpisodeChange(self.episodes)
-        change.finals_added[:], change.num_begun = finals_added, num_begun
+        latest = self.episodes.latest
+        writes = [(latest.finals_added, ..., finals_added), (latest.counts, NUM_BEGUN, num_begun)]
         moves = self.cursor.moving(heads, self.marks)
-        self.journal.commit([*moves, (self.floors, ..., heads), *change.writes()])
+        self.journal.commit([*moves, (self.floors, ..., heads), *writes])
 
     # Slots
 
     def _change(self, num_begins: int) -> EpisodeChange:
         """A change for which so many slots are free."""
-        if self.episodes.latest.num_taken + num_begins > len(self.start):
+        if self.episodes.latest.counts[NUM_TAKEN] + num_begins > len(self.start):
             self.collect(num_begins)
         return EpisodeChange(self.episodes)
 
