@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from episodic.formats.evidence import Evidence
+if TYPE_CHECKING:
+    from episodic.formats.evidence import Evidence
 
 
 @dataclass(frozen=True, kw_only=True)

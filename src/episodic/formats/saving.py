@@ -6,8 +6,10 @@ import os
 import pathlib
 from typing import Any
 
+from episodic.formats.layouts import native
 from episodic.formats.options import Progress
-from episodic.formats.table import WRITABLE
+from episodic.formats.record import Format
+from episodic.sources.columns import verify
 from episodic.sources.episodes import Episodes
 
 
@@ -34,9 +36,8 @@ def save(
     target = pathlib.Path(path).expanduser()
     if format is None:
         require_not_npz(target)
-    record = WRITABLE.get(format or "episodic")
-    if record is None or record.write is None:
-        raise ValueError(f"format must be one of {tuple(WRITABLE)}, not {format!r}")
+    record = _record_of(format)
+    assert record.write is not None
     given: dict[str, Any] = {"link": link or None, "fps": fps}
     given = {name: option for name, option in given.items() if option is not None}
     for name in given.keys() - record.write_options:
@@ -49,7 +50,22 @@ def save(
             "buffer.episodes()"
         )
     _require_replaceable(target, record.writes_folder)
+    if record.writes_only_episodes:  # our own writer verifies mapped data as it goes
+        for column in value.parts.columns.values():
+            verify(column)
     record.write(target, value, progress or (lambda done, total: None), **given)
+
+
+def _record_of(format: str | None) -> Format:
+    """Our own is found without the table, which imports h5py. If that import first happens in an
+    exit handler, h5py misses its own clean-up and crashes the process."""
+    if format in (None, native.FORMAT.name):
+        return native.FORMAT
+    from episodic.formats.table import WRITABLE
+
+    if format not in WRITABLE:
+        raise ValueError(f"format must be one of {tuple(WRITABLE)}, not {format!r}")
+    return WRITABLE[format]
 
 
 def require_not_npz(path: pathlib.Path) -> None:

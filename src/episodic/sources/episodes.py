@@ -211,7 +211,10 @@ class Episodes(EpisodeTable):
         added = by_path(nest.map_leaves(self._flat, given))
         require_valid_discount(added)
         for path, column in added.items():
-            groups[path] = [column if isinstance(column, FrameColumn) else column.copy()]
+            if not isinstance(column, FrameColumn):
+                column_groups.verify(column)
+                column = column.copy()
+            groups[path] = [column]
         return self._with(groups)
 
     def _flat(self, field: Any) -> Any:

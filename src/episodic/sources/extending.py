@@ -8,6 +8,7 @@ import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Index, ranges
+from episodic.sources.columns import verify
 from episodic.sources.episodes import Episodes
 from episodic.sources.feed import Feed
 from episodic.storage.blocks import Block
@@ -21,6 +22,8 @@ def extend(feed: Feed, episodes: Episodes) -> Index:
     lanes = lanes_for(ring, lengths)
     columns, offsets, finals, _ = episodes.parts
     steps = {path: column for path, column in columns.items() if path not in FLAGS}
+    for column in steps.values():
+        verify(column)
     fields = feed.fields.fitting(nest.unflatten(steps), lead)
     steps = fields.conformed(steps, None, lead, "the dataset")
     finals = fields.conformed(finals or {}, ["obs"], (len(episodes),), "final_obs")

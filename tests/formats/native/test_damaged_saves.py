@@ -90,6 +90,9 @@ def test_changes_that_keep_the_sums_are_refused(tmp_path, values, make, options)
         lambda data: data,
         lambda data: data.select(["cost"]),
         lambda data: data.with_fields(obs_copy=data["obs"]),
+        lambda data: data.with_fields(price=data["cost"]).select(["price"]),
+        lambda data: data.split(0.5),
+        lambda data: ep.Buffer(2048).extend(data),
         lambda data: {"part": data[1]["cost"][::-1]},
         lambda data: pickle.loads(ForkingPickler.dumps(data)),
         lambda data: pickle.loads(pickle.dumps(data)),
@@ -104,6 +107,13 @@ def test_damage_in_a_mapped_file_is_not_saved_again(tmp_path, derive):
     assert not (tmp_path / "y.h5").exists()
     ep.save(tmp_path / "y.h5", mapped.select(["obs"]))
     assert ep.load(tmp_path / "y.h5")["obs"].values.tolist() == list(range(2048))
+
+
+def test_damage_in_a_mapped_file_is_not_written_in_another_format(tmp_path):
+    ep.save(tmp_path / "x.h5", dataset())
+    damage(tmp_path / "x.h5", -REWARDS)
+    with pytest.raises(ep.FormatError, match="/steps/cost: its checksum"):
+        ep.save(tmp_path / "y.hdf5", ep.load(tmp_path / "x.h5", mmap=True), "d4rl", lossy=True)
 
 
 class PartReader(Saveable):

@@ -132,6 +132,7 @@ def test_forks_never_hang_while_other_threads_save_and_load(tmp_path):
 @pytest.mark.parametrize(
     "late",
     [
+        "atexit.register(save)",
         "atexit.register(ep.save, sys.argv[1], [ep.Buffer(3), np.arange(10**6)])",
         "threading.Thread(target=lambda: threading.main_thread().join() or save()).start()",
     ],

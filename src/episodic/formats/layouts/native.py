@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from episodic.formats.evidence import Evidence
 from episodic.formats.native import reader, writer
 from episodic.formats.options import LoadOptions
 from episodic.formats.record import Format
+
+if TYPE_CHECKING:
+    from episodic.formats.evidence import Evidence
 
 
 def resembles(evidence: Evidence) -> bool:
