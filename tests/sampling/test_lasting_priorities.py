@@ -75,6 +75,18 @@ def test_initial_must_name_a_number(kind, name, cause):
         ep.Sampler(source, ep.Transitions(), ep.Prioritized(initial=name))
 
 
+def test_ids_in_a_dtype_that_they_have_outgrown_are_refused():
+    buffer = feed(ep.Buffer(8), range(200))
+    sampler, ids = ep.Sampler(buffer, ep.Transitions(), ep.Prioritized()), np.array([99], np.int8)
+    for call in (
+        sampler.get,
+        lambda ids: sampler.update(ids, [1]),
+        lambda ids: next(sampler.batches(ids, 1)),
+    ):
+        with pytest.raises(ValueError, match="outgrown int8"):
+            call(ids)
+
+
 def run(sampler, rng, turns):
     """Uneven adds to three environments, with batches and updates now and then."""
     buffer, seen = sampler.source, []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index
+from episodic.primitives.arrays import INT, Array, Index, has_false
 from episodic.primitives.journal import Write, setting
 
 Lookup = Callable[[Index], "tuple[Index, Array]"]  # ids to their rows, and which can be served
@@ -17,6 +17,8 @@ def first_servable(ids: Index, size: int, lookup: Lookup) -> tuple[Index, Index]
     rows, reach = ids[:0], size
     while len(rows) < size and len(ids):
         found, servable = lookup(ids[:reach])
+        if len(found) == size and not len(rows) and not has_false(servable):  # as is usual
+            return found, ids[size:]
         kept = servable.nonzero()[0][: size - len(rows)]
         rows = np.concatenate([rows, found[kept]])
         ids = ids[kept[-1] + 1 if len(rows) == size else reach :]

@@ -55,9 +55,10 @@ class Mix(Saveable):
         if nest.under(parts[0], "source"):
             raise name_clash("source")
         batch: dict[Any, Any] = {"source": source.reshape(shape).copy()}
+        padded = set.intersection(*(one.padded_paths() for one, _ in drawn))
+        places = [at for _, at in drawn]
         for path in parts[0]:
-            padded = all(path in one.padded_paths() for one, _ in drawn)
-            merged = _merged(path, [part[path] for part in parts], [at for _, at in drawn], padded)
+            merged = _merged(path, [part[path] for part in parts], places, path in padded)
             batch[path] = merged if len(shape) == 1 else reshaped(merged, shape)
         return nest.unflatten(batch)
 
@@ -92,17 +93,11 @@ class Mix(Saveable):
 def _merged(path: Path, parts: list[Any], places: list[Index], padded: bool) -> Array | Ragged:
     """One leaf of the batch, with each part's rows at its places. Whole episodes that are `padded`
     get the longest length of any part."""
-    ragged = [isinstance(part, Ragged) for part in parts]
-    arrays = [part.values if is_ragged else part for part, is_ragged in zip(parts, ragged)]
-    _require_alike(path, arrays, ragged, padded)
-    if ragged[0]:
-        lengths = np.concatenate([part.lengths for part in parts])
-        joined = Ragged.from_lengths(np.concatenate(arrays), lengths)
-        interleaved: Ragged = joined[np.concatenate(places).argsort()]
-        return interleaved
-    row = max(part.shape[1:] for part in parts)
-    allocate = np.zeros if padded else np.empty
-    merged = allocate((sum(map(len, parts)), *row), np.result_type(*parts))
+    if Ragged in map(type, parts):
+        return _merged_ragged(path, parts, places)
+    dtype = _shared_dtype(path, parts, 1 + padded)
+    row = max(part.shape[1:] for part in parts) if padded else parts[0].shape[1:]
+    merged = (np.zeros if padded else np.empty)((sum(map(len, parts)), *row), dtype)
     if padded and path == ("step_id",):
         merged[...] = -1
     for part, at in zip(parts, places):
@@ -110,14 +105,26 @@ def _merged(path: Path, parts: list[Any], places: list[Index], padded: bool) -> 
     return merged
 
 
-def _require_alike(path: Path, arrays: list[Array], ragged: list[bool], padded: bool) -> None:
-    shapes = {array.shape[1 + padded :] for array in arrays}
+def _merged_ragged(path: Path, parts: list[Any], places: list[Index]) -> Ragged:
+    if not all(isinstance(part, Ragged) for part in parts):
+        raise _unlike(path, "as a Ragged and as an array")
+    arrays = [part.values for part in parts]
+    values = np.concatenate(arrays, dtype=_shared_dtype(path, arrays, 1))
+    joined = Ragged.from_lengths(values, np.concatenate([part.lengths for part in parts]))
+    interleaved: Ragged = joined[np.concatenate(places).argsort()]
+    return interleaved
+
+
+def _shared_dtype(path: Path, arrays: list[Array], free_axes: int) -> np.dtype[Any]:
+    """The dtype that holds them all. Their shapes must agree after the first `free_axes`."""
+    shapes = {array.shape[free_axes:] for array in arrays}
     if len(shapes) > 1:
-        fault = f"the shapes {shapes}"
-    elif len(set(ragged)) > 1:
-        fault = "as a Ragged and as an array"
-    elif len({array.dtype.kind in "biufc" for array in arrays}) > 1:
-        fault = "as numbers and as text"
-    else:
-        return
-    raise ValueError(f"the samplers of the Mix give {nest.name_of(path)} {fault}; make them alike")
+        raise _unlike(path, f"the shapes {shapes}")
+    dtype = np.result_type(*arrays)
+    if dtype.kind in "SU" and any(array.dtype.kind not in "SU" for array in arrays):
+        raise _unlike(path, "as numbers and as text")
+    return dtype
+
+
+def _unlike(path: Path, how: str) -> ValueError:
+    return ValueError(f"the samplers of the Mix give {nest.name_of(path)} {how}; make them alike")

@@ -235,7 +235,9 @@ class Priorities:
         assert fresh is not None
         fresh.joined[new] = False
         arrivals = eligible_rows[~fresh.joined[eligible_rows]]
-        ids = np.unique(self.store.ids_of(arrivals))
+        ids = self.store.ids_of(arrivals)
+        # Rows behind the frontier may also be among the changed ones, and so be listed twice.
+        ids = np.unique(ids) if self._uniform.rule.finished_only else np.sort(ids)
         return [(fresh.joined, arrivals, True), fresh.pushing(ids)]
 
     # Saving

@@ -223,8 +223,10 @@ class Sampler(Saveable):
     ) -> Iterator[Batch]:
         """`ids` in batches and in their order, without those that are not eligible by then."""
         batch_size = whole_number("batch_size", batch_size)
-        self._store.find(ids[:0] if hasattr(ids, "dtype") and ids.ndim else ids)  # checks the dtype
-        ids = as_integers("ids", ids).ravel()
+        given: Any = ids
+        ids = as_integers("ids", given).ravel()
+        if getattr(given, "dtype", ids.dtype) != ids.dtype:
+            self.get(given.reshape(-1)[:0])  # refuses a dtype that the ids have outgrown
         while len(ids):
             batch, ids = self._next_batch(ids, batch_size, batch_size if drop_last else 1, rng)
             if batch is not None:

@@ -106,7 +106,9 @@ class Selection:
 
     def find(self, ids: Any) -> tuple[Index, Array]:
         """The flat rows of ids, and which of them are eligible anchors."""
-        rows, stored = (found.ravel() for found in self.store.find(ids))
+        rows, stored = self.store.find(ids)
+        if rows.ndim != 1:
+            rows, stored = rows.ravel(), stored.ravel()
         eligible = self.rule.eligible_mask(self.store, rows) if len(self.store.start) else None
         return rows, stored if eligible is None else stored & eligible
 
@@ -168,7 +170,7 @@ class ByLength(Selection):
         # The episode of a random step is an episode drawn by length, with no search.
         store, uniform = self.store, rng.random(2 * size)
         rows = store.random_rows(uniform[:size])
-        if self.rule.by_marks and self.rule.eligible_mask(store, rows) is None:
+        if size < 4 * self._rarely_refused and self.rule.eligible_mask(store, rows) is None:
             return rows  # given their episodes, they are already uniform among the anchors
         slots = store.slots[rows].astype(INT)
         first, count = self._spans(slots)

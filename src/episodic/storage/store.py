@@ -107,7 +107,8 @@ class Store(Protocol):
         """The rows of the steps that were added since the lanes had these heads; and those again
         with the `before` steps before them, the rows that were evicted, and the `after` oldest.
 
-        Both may include rows that hold no step, and the second also other steps.
+        Both may include rows that hold no step, and the second also other steps. Neither lists a
+        row twice.
         """
 
     def runs(self, slots: Index, first: Index, lengths: Index, targets: Index) -> Runs:

@@ -19,21 +19,20 @@ Flags: TypeAlias = tuple[Array, Array, Array]  # is_first, is_last and is_termin
 
 _FEW_ENDS = 8  # up to which one slice for each beats laying out every row
 _BYTE = np.dtype(np.uint8)
+_HAS_FINAL_ROW = marks.table_of(marks.has_final_row, bool).tolist()
 _TERMINATED = marks.table_of(marks.terminated, bool)
 
 
 def stream_extent(store: Store, slots: Index, finished_only: bool) -> tuple[Index, Index]:
     """The places `[first, stop)` of the unbroken stream that each episode is in."""
-    lanes, tails = np.arange(store.num_lanes), store.tails()
-    last = store.frontier(finished_only) - 1
+    lanes = store.lanes_of(slots)
+    tails, last = store.tails()[lanes], store.frontier(finished_only)[lanes] - 1
     oldest, newest = (store.slots[store.lane_rows(lanes, at)] for at in (tails, last))
     first = tails + store.finals_before[oldest]
     stop = last + store.finals_before[newest] + marks.STREAM_ROWS.take(store.end[newest])
-    lanes, gaps = store.lanes_of(slots), store.gaps
-    if gaps is None:
-        return first[lanes], stop[lanes]
-    places = store.extent(slots)[0] + store.finals_before[slots]
-    return gaps.narrowed(lanes, places, first[lanes], stop[lanes])
+    if (gaps := store.gaps) is None:
+        return first, stop
+    return gaps.narrowed(lanes, store.extent(slots)[0] + store.finals_before[slots], first, stop)
 
 
 class StreamWindows:
@@ -71,11 +70,13 @@ class StreamWindows:
             return None
         plain, ends = marks.all_plain(run_marks), []
         if not plain:
-            last_steps = marks.has_final_row(run_marks).ravel().nonzero()[0].tolist()
+            last_steps = marks.ends(run_marks).ravel().nonzero()[0].tolist()
             if len(last_steps) > _FEW_ENDS or not marks.all_stored(run_marks):
                 return None
             previous, shift = -1, 0
             for flat in last_steps:
+                if not _HAS_FINAL_ROW[run_marks.item(flat)]:
+                    continue
                 window, at = divmod(flat, self.length)
                 previous, shift = window, shift + 1 if window == previous else 1
                 if at + shift < self.length:
