@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from episodic.formats.loading import load
     from episodic.formats.saving import save
     from episodic.metrics import EpisodeStats
+    from episodic.sources.inbox.inbox import Inbox
 
 __version__ = "0.2.0"
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "FormatError",
     "Frames",
     "Goals",
+    "Inbox",
     "Mix",
     "Offsets",
     "Prioritized",
@@ -56,6 +58,7 @@ __all__ = [
 
 _ON_FIRST_USE = {  # to keep `import episodic` quick
     "EpisodeStats": "metrics",
+    "Inbox": "sources.inbox.inbox",
     "bandits": "bandits",
     "load": "formats.loading",
     "metrics": "metrics",
