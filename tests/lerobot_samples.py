@@ -46,7 +46,7 @@ def write_video(path, frames, encoding="h264", fps=FPS, pixels="rgb24", options=
     encoder, settings = ENCODINGS[encoding] if isinstance(encoding, str) else encoding
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", format="mp4", options=options) as container:
-        stream = container.add_stream(encoder, fps, dict(settings))
+        stream = container.add_stream(encoder, fps, options=dict(settings))
         context = stream.codec_context
         context.height, context.width = frames.shape[1:3]
         context.pix_fmt = "yuv420p" if pixels == "rgb24" else pixels

@@ -125,6 +125,7 @@ def test_a_list_of_episodes_that_was_cut_is_refused(v2):
         ("x", lambda n: [None] * (len(n) - 1) + [1], "missing"),
         ("x", lambda n: n + 0.5, "does not fit int64"),
         ("x", lambda n: [[1] * (1 + number % 2) for number in n], "no array"),
+        ("x", lambda n: [["one"]] * len(n), "text, not numbers"),
         ("task_index", lambda n: n * 0 + 7, "task_index 7"),
     ],
 )

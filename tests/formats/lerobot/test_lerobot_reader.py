@@ -161,6 +161,13 @@ def test_depth_video_is_in_metres(tmp_path, use_log):
         np.testing.assert_allclose(each["obs/depth"].values, expected[..., None], 1e-6)
 
 
+@pytest.mark.parametrize("as_stored", [str, lambda number: [str(number)]])
+def test_text_is_read_bare_or_in_lists_of_one(root, as_stored):
+    add_feature(root, "note", {"dtype": "string", "shape": [1]}, lambda n: [*map(as_stored, n)])
+    notes = ep.load(root, episodes=[2, 0])["note"].values
+    assert notes.tolist() == [*map(str, numbers_of(LENGTHS, [2, 0]))]
+
+
 def test_long_text_is_not_repeated_for_each_row(root, monkeypatch):
     monkeypatch.setattr("episodic.formats.layouts.lerobot.columns.LARGEST_TEXT_ARRAY", 100)
     data = ep.load(root)

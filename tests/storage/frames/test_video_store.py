@@ -88,20 +88,34 @@ def test_threads_read_at_once(videos):
         np.testing.assert_array_equal(list(map(number_shown, pool.map(column.take, reads))), reads)
 
 
+def test_a_batch_keeps_its_memory_while_any_view_of_it_lives(videos):
+    column, rows = column_of(videos["h264"]), np.zeros(500, int)
+    first = column[rows]
+    address, view = first.ctypes.data, memoryview(first[7:][0].T)
+    del first
+    assert column[rows + 1].ctypes.data != address and number_shown(np.array(view).T) == 0
+    del view
+    batches = [column[rows + 2] for _ in range(4)]
+    assert address in [batch.ctypes.data for batch in batches] and batches[0].flags.writeable
+
+
 def test_a_fragmented_file_is_read(tmp_path):
     options = {"movflags": "frag_keyframe+empty_moov"}
     path = write_video(tmp_path / "v", numbered(range(20)), "h264 with B-frames", options=options)
     assert number_shown(column_of(path)).tolist() == list(range(20))
 
 
-def test_frames_that_a_cut_hides_are_not_counted(videos, tmp_path):
+@pytest.mark.parametrize("shift", [-3, 3])
+def test_edits_delay_frames_or_hide_them(videos, tmp_path, shift):
     with av.open(str(videos["h264"])) as source, av.open(str(tmp_path / "cut.mp4"), "w") as cut:
         stream = cut.add_stream_from_template(source.streams.video[0])
         for packet in list(source.demux(video=0))[:10]:
-            packet.pts, packet.dts = packet.pts - 3 * 512, packet.dts - 3 * 512
+            packet.pts, packet.dts = packet.pts + shift * 512, packet.dts + shift * 512
             packet.stream = stream
             cut.mux(packet)
-    assert number_shown(column_of(tmp_path / "cut.mp4")).tolist() == list(range(3, 10))
+    shown, table = np.arange(max(0, -shift), 10), read_table(tmp_path / "cut.mp4")
+    np.testing.assert_array_equal(number_shown(column_of(tmp_path / "cut.mp4")), shown)
+    np.testing.assert_allclose(table.seconds[table.shown_packets()], (shown + shift) / 30)
 
 
 @pytest.mark.parametrize("fps", [30, 29.97, 0.5])

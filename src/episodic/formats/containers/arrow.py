@@ -42,10 +42,11 @@ def require_content(path: pathlib.Path) -> bytes:
 
 
 @contextlib.contextmanager
-def parquet_file(path: pathlib.Path, as_dictionary: Sequence[str] = ()) -> Iterator[Any]:
+def parquet_file(path: pathlib.Path, as_dictionary: bool = False) -> Iterator[Any]:
     """A ParquetFile, of which only the footer has been read.
 
-    The text and bytes in the columns `as_dictionary` are read with each distinct value once.
+    A file holds a repeated value once. With `as_dictionary`, so do the columns of text and bytes
+    that are read from it, which then cannot take much more memory than the footer declares.
     """
     library = pyarrow()
     require_content(path)
@@ -54,9 +55,8 @@ def parquet_file(path: pathlib.Path, as_dictionary: Sequence[str] = ()) -> Itera
             opened = library.parquet.ParquetFile(file)
         except library.ArrowInvalid as error:
             raise ValueError(f"it is not a whole Parquet file; get it again ({error})") from error
-        if as_dictionary:
-            columns = leaves_by_column(opened)
-            leaves = [leaf for name in as_dictionary for leaf in columns.get(name, ())]
+        kinds = (opened.schema.column(at).physical_type for at in range(len(opened.schema)))
+        if as_dictionary and (leaves := [at for at, k in enumerate(kinds) if k == "BYTE_ARRAY"]):
             opened = library.parquet.ParquetFile(
                 file, metadata=opened.metadata, read_dictionary=leaves
             )
@@ -90,14 +90,19 @@ def read_groups(file: Any, groups: Sequence[int], leaves: Sequence[int]) -> Tabl
     return file.reader.read_row_groups(groups, column_indices=leaves, use_threads=False)
 
 
-def read_table(path: pathlib.Path, max_bytes: float, names: Sequence[str] | None = None) -> Table:
+def read_table(
+    path: pathlib.Path,
+    max_bytes: float,
+    names: Sequence[str] | None = None,
+    as_dictionary: bool = False,
+) -> Table:
     """A Parquet or Arrow IPC file, with all its columns, or with those of `names` that it has."""
     if require_content(path).startswith(b"ARROW1"):
         require_room(path.stat().st_size, max_bytes)
         with pyarrow().OSFile(str(path)) as file:
             table = pyarrow().ipc.open_file(file).read_all()
         return table.select([n for n in table.column_names if names is None or n in names])
-    with parquet_file(path) as file:
+    with parquet_file(path, as_dictionary) as file:
         columns = leaves_by_column(file)
         leaves = [leaf for n in columns if names is None or n in names for leaf in columns[n]]
         groups = range(file.num_row_groups)
@@ -143,6 +148,24 @@ def to_array(column: Column) -> Array:
         raise ValueError(f"it holds {values.type}, not numbers or text; leave it out with fields=")
     array: Array = values.to_numpy(zero_copy_only=False).reshape(shape)
     return array
+
+
+def to_numbers(column: Column) -> Array:
+    """`to_array`, which refuses text before it is spelled out in every row."""
+    kind = getattr(column.type, "storage_type", column.type)
+    while hasattr(kind, "value_type"):  # a list or a dictionary
+        kind = getattr(kind.value_type, "storage_type", kind.value_type)
+    if "string" in str(kind):
+        raise ValueError("it holds text, not numbers; leave it out with fields=")
+    return to_array(column)
+
+
+def only_items(lists: Column) -> Column:
+    """The item in each of these lists of one."""
+    values = _plain(lists)
+    if _common_length(values) != 1:
+        raise ValueError("it holds lists, not single values; leave it out with fields=")
+    return values.flatten()
 
 
 def is_text(column: Column) -> bool:

@@ -17,6 +17,7 @@ from episodic.primitives.state import State
 from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
 from episodic.storage.frames.errors import FrameError
+from episodic.storage.frames.recycling import recycled_empty
 from episodic.storage.frames.store import FrameStore
 from episodic.storage.frames.video_decoder import Decoder, Setup, decoder_for
 
@@ -81,6 +82,11 @@ class VideoStore(FrameStore):
         self.leads = _checked("leads", leads, self.count, np.arange(1, self.count + 1))
         self.setup_numbers = _checked("setup_numbers", setup_numbers, self.count, len(setups))
         self._identity = object()  # idle decoders hold this, and so do not keep the store alive
+
+    def read(self, keys: Index) -> Array:
+        out = recycled_empty((len(keys), *self.shape), self.dtype)
+        self.read_into(keys, out)
+        return out
 
     def read_distinct(self, keys: Index, out: Array, rows: Index) -> None:
         firsts, places = runs_of(keys, self.leads)

@@ -170,11 +170,16 @@ def _edited(ticks: Index, track: Boxes, timescale: int, movie_timescale: int) ->
     box = _boxes(track.get(b"edts", memoryview(b""))).get(b"elst")
     if box is None:
         return ticks / timescale
-    count, duration, start = struct.unpack_from(">IQq" if box[0] else ">IIi", box, 4)
+    edit = struct.Struct(">Qq4x" if box[0] else ">Ii4x")
+    (count,) = struct.unpack_from(">I", box, 4)
+    duration, start = edit.unpack_from(box, 8)
+    delay = 0
+    if count == 2 and start == -1:  # the first edit is empty, and only waits
+        delay, count, (duration, start) = duration, 1, edit.unpack_from(box, 8 + edit.size)
     seconds = (ticks - start) / timescale
     if count != 1 or start < 0 or seconds.min() < 0 or seconds.max() >= duration / movie_timescale:
         return None
-    return seconds
+    return seconds + delay / movie_timescale
 
 
 def _setup(codec: str, entry: memoryview) -> Setup:

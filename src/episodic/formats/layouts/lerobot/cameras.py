@@ -174,7 +174,9 @@ def encoded_clips(
 def _encode(column: Column, first: int, stop: int, codec: str, fps: float, path: Any) -> None:
     encoder, options = ENCODERS[codec]
     with open(path, "wb") as file, pyav().open(file, "w", format="mp4") as container:
-        stream = container.add_stream(encoder, Fraction(fps).limit_denominator(1001), options)
+        stream = container.add_stream(
+            encoder, Fraction(fps).limit_denominator(1001), options=options
+        )
         context = stream.codec_context
         context.height, context.width, _ = picture_shape(column) or (0, 0, 0)
         context.pix_fmt = "yuv420p"

@@ -95,7 +95,7 @@ def _parquet_columns(folder: Folder, names: list[str], max_bytes: float) -> dict
     for file in sorted((file.replace("\\", "/") for file in files), key=in_number_order):
         path = folder.file(file)
         with blaming(file):
-            table = arrow.read_table(path, max_bytes / len(files), names)
+            table = arrow.read_table(path, max_bytes / len(files), names, as_dictionary=True)
             for name in names:
                 parts[name].append(_column(table, name))
     return {name: np.concatenate(arrays) for name, arrays in parts.items()}
@@ -105,7 +105,7 @@ def _column(table: arrow.Table, name: str) -> Array:
     if name not in table.column_names:
         raise ValueError(f"it has no column {name}")
     with blaming(name):
-        return arrow.to_array(table[name]).reshape(len(table))
+        return arrow.to_numbers(table[name]).reshape(len(table))
 
 
 def _json_columns(folder: Folder, file: str, names: Sequence[str]) -> dict[str, Array]:
@@ -126,7 +126,7 @@ def read_tasks(folder: Folder, info: Info, max_bytes: float) -> dict[int, str]:
     if info.is_v3:
         path = folder.file(file)
         with blaming(file):
-            table = arrow.read_table(path, max_bytes)
+            table = arrow.read_table(path, max_bytes, as_dictionary=True)
             indices = _column(table, "task_index")
             named = [name for name in ("task", "__index_level_0__") if name in table.column_names]
             if not named:

@@ -59,7 +59,7 @@ class Numbers(ColumnBuilder):
 
     def put(self, piece: arrow.Column, runs: Runs) -> None:
         dtype = INT if self.feature.key in INDEX_KEYS else np.dtype(self.feature.dtype)
-        values = _converted(arrow.to_array(piece), dtype)
+        values = _converted(arrow.to_numbers(piece), dtype)
         if math.prod(values.shape[1:]) == math.prod(self.feature.shape):
             shape = () if self.feature.shape == (1,) else self.feature.shape
             values = values.reshape(len(values), *shape)
@@ -84,7 +84,7 @@ class Texts(ColumnBuilder):
 
     def put(self, piece: arrow.Column, runs: Runs) -> None:
         if hasattr(piece.type, "value_field"):  # lists of one text
-            piece = arrow.from_array(arrow.to_array(piece).reshape(len(piece)))
+            piece = arrow.only_items(piece)
         distinct, numbers = arrow.distinct_values(piece)
         if not arrow.is_text(distinct):
             raise ValueError(f"it holds {distinct.type}, not text; leave it out with fields=")
@@ -172,8 +172,6 @@ def whole_numbers(values: Array) -> Index:
 def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
     if values.dtype == dtype:
         return values
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"it holds {values.dtype}, not {dtype}")
     with np.errstate(invalid="ignore", over="ignore"):
         converted = values.astype(dtype)
     changed = np.isinf(converted) != np.isinf(values) if dtype.kind == "f" else converted != values

@@ -14,6 +14,7 @@ from episodic.formats.layouts.lerobot.catalog import Catalog
 from episodic.formats.layouts.lerobot.columns import (
     ColumnBuilder,
     Images,
+    Texts,
     builder_for,
     whole_numbers,
 )
@@ -47,10 +48,8 @@ class RowReader:
         builders = [builder_for(f, int(self._offsets[-1]), self._options) for f in features]
         if images := [builder for builder in builders if isinstance(builder, Images)]:
             self._make_room(images)
-        # A value that is repeated is stored once, and must not take room for each of its rows.
-        repeated = [f.key for f in features if f.dtype in ("image", "string")]
         for name, path, places in self._files:
-            with blaming(name), arrow.parquet_file(path, repeated) as file:
+            with blaming(name), arrow.parquet_file(path, as_dictionary=True) as file:
                 self._read_file(file, places, builders)
         columns = {}
         for builder in builders:
@@ -72,7 +71,11 @@ class RowReader:
     def _read_file(self, file: Any, places: Index, builders: Sequence[ColumnBuilder]) -> None:
         keys = [builder.feature.key for builder in builders] + [_EPISODE] * self._is_shared
         leaves = _leaves(file, keys)
-        for groups, size in self._pieces(file, self._groups(file, places), leaves):
+        # Older releases of pyarrow cannot join the dictionaries of row groups inside a struct.
+        most_bytes = (
+            0 if any(isinstance(builder, Images | Texts) for builder in builders) else _PIECE
+        )
+        for groups, size in self._pieces(file, self._groups(file, places), leaves, most_bytes):
             table = arrow.read_groups(file, groups, leaves)
             runs = self._runs(table, len(table) if leaves else file.metadata.num_rows, places)
             for builder in builders if len(runs.lengths) else ():
@@ -97,14 +100,14 @@ class RowReader:
         return list(filter(may_hold_one, groups))
 
     def _pieces(
-        self, file: Any, groups: list[int], leaves: list[int]
+        self, file: Any, groups: list[int], leaves: list[int], most_bytes: int
     ) -> Iterator[tuple[list[int], int]]:
         """Some row groups at a time, and their bytes."""
         piece, size = [], 0
         for group in groups:
             piece.append(group)
             size += arrow.declared_bytes(file, group, leaves)
-            if size >= _PIECE or group == groups[-1]:
+            if size >= most_bytes or group == groups[-1]:
                 arrow.require_room(size, self._options.max_bytes)
                 yield piece, size
                 piece, size = [], 0
@@ -114,7 +117,7 @@ class RowReader:
         starts, lengths, owners = np.zeros(len(places), INT), np.full(len(places), count), places
         if self._is_shared:
             with blaming(_EPISODE):
-                found = whole_numbers(arrow.to_array(table[_EPISODE])).reshape(count)
+                found = whole_numbers(arrow.to_numbers(table[_EPISODE])).reshape(count)
             starts = np.flatnonzero(np.diff(found, prepend=found[:1] - 1))
             lengths, indices = np.diff(starts, append=count), self._episodes.indices[places]
             nearest = indices.searchsorted(found[starts]).clip(max=len(places) - 1)
