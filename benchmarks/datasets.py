@@ -3,6 +3,7 @@
 
 import functools
 import os
+import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import episodic as ep
-from benchmarks.harness import Job
+from benchmarks.harness import Call, Job
 from episodic.formats.layouts.lerobot import FORMAT
 
 FPS, BATCH, HORIZON = 30, 32, 16
@@ -109,6 +110,12 @@ def their_opening(size, **options):
     return partial(their_class(), folder(*size), video_backend="pyav", **options)
 
 
+def their_first_opening(size, **options):
+    """Before it has copied the Parquet files into its cache."""
+    forget = partial(shutil.rmtree, Path(scratch().name) / "cache", ignore_errors=True)
+    return Call(their_opening(size, **options), between=forget)
+
+
 def our_opening(size, **options):
     return partial(ep.load, folder(*size), **options)
 
@@ -144,9 +151,10 @@ def jobs():
         ("2,000 episodes", (2000, 300), {}),
         ("10 of 2,000 episodes", (2000, 300), {"episodes": list(range(1000, 1010))}),
     ]:
-        yield Job(
-            f"LeRobot, open {name} of 300 steps",
-            {"": partial(our_opening, size, **options)},
-            {"lerobot, from its cache": partial(their_opening, size, **options)},
-            rounds=6,
-        )
+        for when, opening in [("first", their_first_opening), ("again", their_opening)]:
+            yield Job(
+                f"LeRobot, open {name} of 300 steps, {when}",
+                {"": partial(our_opening, size, **options)},
+                {"lerobot": partial(opening, size, **options)},
+                rounds=6,
+            )

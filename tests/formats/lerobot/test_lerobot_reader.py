@@ -88,6 +88,7 @@ def test_numbers_stored_as_float64_get_their_declared_dtypes(root):
         edit_table(
             path, {k: lambda t, k=k, kind=kind: t[k].cast(kind) for k, kind in floats.items()}
         )
+    edit_info(root, {"action": {"dtype": "float32", "shape": [1.0]}}, chunks_size=3.0)
     data = ep.load(root)
     assert_holds(data, range(4))
     assert (data["obs/state"].values.dtype, data["task_index"].values.dtype) == ("f4", "i8")

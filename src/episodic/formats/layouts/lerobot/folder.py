@@ -76,11 +76,17 @@ def _require_inside(name: str) -> None:
 
 def _parsed(text: str, lines_before: int = 0) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_number)
     except json.JSONDecodeError as error:
         raise ValueError(f"line {lines_before + error.lineno} is not JSON: {error.msg}") from None
     except RecursionError:
         raise ValueError(f"it is nested more than {MOST_NESTING} deep") from None
+
+
+def _number(text: str) -> float:
+    """Some writers put a point in whole numbers, such as a shape of [6.0]."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _shallow(value: Any) -> Any:

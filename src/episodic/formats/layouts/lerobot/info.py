@@ -87,6 +87,8 @@ def _feature(key: str, entry: Any) -> Feature:
         )
     if not isinstance(entry, dict) or not isinstance(entry.get("dtype"), str):
         raise ValueError(f"the feature {key} has no dtype")
+    if not isinstance(entry.get("shape") or [], list):
+        raise ValueError(f"the shape of {key} must be a list, not {entry['shape']!r}")
     shape = tuple(whole_number(f"a size of {key}", size, 0) for size in entry.get("shape") or ())
     given = {**(entry.get("video_info") or {}), **(entry.get("info") or {})}
     details = {name.removeprefix("video."): v for name, v in given.items() if v is not None}

@@ -87,7 +87,7 @@ class RowReader:
     def _groups(self, file: Any, places: Index) -> list[int]:
         """The row groups that may hold these episodes, by the statistics in the footer."""
         groups = range(file.num_row_groups)
-        if not self._is_shared:
+        if not self._is_shared or self._episodes.lengths[places].sum() == file.metadata.num_rows:
             return list(groups)
         (leaf,), indices = _leaves(file, [_EPISODE]), self._episodes.indices[places].tolist()
 
