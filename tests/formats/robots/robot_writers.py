@@ -22,7 +22,7 @@ def numbers(episode, rows):
 
 
 def frames(episode, rows, side=20):
-    pixels = np.array([[episode, row, 200] for row in range(rows)], np.uint8)
+    pixels = np.array([[episode, row, 200] for row in range(rows)], np.uint8).reshape(-1, 3)
     return np.tile(pixels[:, None, None], (1, side, side, 1))
 
 

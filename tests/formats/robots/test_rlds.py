@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import robot_writers as write
 from robot_writers import TEXT, example, features, image, sequence, tensor
-from support import assert_same, sample_file
+from support import assert_same, everything, sample_file
 
 import episodic as ep
 from episodic.formats import loading
@@ -122,9 +122,9 @@ def test_a_damaged_shard_is_named(tmp_path, damage, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"filepathTemplate": "../{DATASET}"}, "leads out of"),
-        ({"filepathTemplate": "/{DATASET}"}, "leads out of"),
-        ({"filepathTemplate": "..\\{DATASET}"}, "leads out of"),
+        ({"filepathTemplate": "../{DATASET}"}, "outside its folder"),
+        ({"filepathTemplate": "/{DATASET}"}, "outside its folder"),
+        ({"filepathTemplate": "..\\{DATASET}"}, "outside its folder"),
         ({"filepathTemplate": "{DATASET.__class__}"}, "filepathTemplate has"),
         ({"filepathTemplate": "{SHARD_INDEX:>999999999}"}, "filepathTemplate has"),
         ({"shardLengths": [str(10**12)]}, "must add up"),
@@ -323,3 +323,26 @@ def test_the_sample_of_every_feature_has_its_true_values():
     assert obs["arm/pose"][1].ravel().tolist() == [1 + j / 8 for j in range(6)]
     assert obs["objects"][:3].tolist() == [["", ""], ["cup", ""], ["cup", "cup"]]
     assert abs(obs["jpeg"].astype(int) - obs["png"]).mean() < 5
+
+
+def test_features_that_are_empty_throughout_are_read(tmp_path):
+    lists = {"/ragged_flat_values": [], "/ragged_row_lengths_0": np.array([0, 0])}
+    for feature in (TEXT, image(4, 4, 3), tensor("uint8", 2, encoding="zlib")):
+        assert load_one(tmp_path, sequence(feature), lists)["x"].values.shape[:2] == (2, 0)
+    assert values(load_one(tmp_path, tensor("string", optional=True), {}), "x").tolist() == [""] * 2
+
+
+def test_a_record_without_rows_is_left_out(tmp_path):
+    write.write_robot_rlds(tmp_path, rows=(0, 3, 0, 2))
+    assert ep.load(tmp_path).lengths.tolist() == [2, 1]
+    assert ep.load(tmp_path, last_row="step").lengths.tolist() == [3, 2]
+
+
+def test_a_long_instruction_is_not_held_for_each_step(tmp_path):
+    lists = {
+        "steps/is_last": np.arange(500) == 499,
+        "steps/language_instruction": [b"a" * 999] * 500,
+    }
+    steps = {"is_last": tensor("bool"), "language_instruction": TEXT}
+    data = ep.load(write.write_rlds(tmp_path, steps, {"train": [[example(lists)] * 140]}))
+    assert data.nbytes < 10**7 and everything(data[:1], ep.Transitions())["task"][0] == "a" * 999

@@ -27,7 +27,7 @@ class Parser:
     """Finds the lists that payloads have under any of `keys`.
 
     Three nested headers stand before a list's content, and they follow from its kind and its
-    size. Sizes repeat, and comparing with headers seen before is four times as fast as parsing.
+    size. Sizes repeat, and comparing with headers seen before is far quicker than parsing.
     """
 
     def __init__(self, keys: Container[bytes]) -> None:
