@@ -84,6 +84,12 @@ def _episodes(chunks: list[Arrays], ends: Array, options: LoadOptions) -> Episod
     since the reward of that row's action is unknown."""
     rows = offsets_from_ends(ends)
     has_steps = np.diff(rows) > 1
+    if options.episodes is None and not has_steps.all():
+        options.note(
+            "episodes_without_steps",
+            f"{np.count_nonzero(~has_steps):,} episodes are one observation, and are left out",
+            "Nothing is needed: a chain of chunks may start or stop on such a row.",
+        )
     arrays: Arrays = {path: Concatenated([each[path] for each in chunks]) for path in chunks[0]}
     cut = flat.cut_with_final_rows(
         arrays, rows[:-1][has_steps], rows[1:][has_steps], options, _LED_TO_ROW
