@@ -119,9 +119,10 @@ def claim(counters: Index, lanes: Index, amounts: Index) -> Index:
     array([10,  0, 12])
     """
     order = lanes.argsort(kind="stable")
-    before = amounts[order].cumsum() - amounts[order]
-    claimed: Index = np.empty_like(before)
-    claimed[order] = before - before[lanes[order].searchsorted(lanes[order])]
+    sorted_lanes, sorted_amounts = lanes[order], amounts[order]
+    before = sorted_amounts.cumsum(dtype=INT) - sorted_amounts
+    claimed: Index = np.empty(len(lanes), INT)
+    claimed[order] = before - before[sorted_lanes.searchsorted(sorted_lanes)]
     claimed += counters[lanes]
     np.add.at(counters, lanes, amounts)
     return claimed

@@ -38,6 +38,8 @@ def final_observations(info: Any, rows: Index, lead: tuple[int, ...]) -> dict[Pa
         return None
     if not lead:
         return _stacked([finals])
+    if type(finals) is np.ndarray and not finals.dtype.hasobject:
+        return {("obs",): _rows_of(finals, lead).take(rows, 0)}
     if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
         entries = list(_rows_of(finals, lead))
         if all(entry is None for entry in entries):
@@ -127,7 +129,7 @@ def _row_by_row(
 
 
 def _entry(info: Any, where: str = "") -> Any:
-    for key in _KEYS if isinstance(info, Mapping) else ():
+    for key in _KEYS if type(info) is dict or isinstance(info, Mapping) else ():
         if key in info:
             return info[key]
     raise _missing(where)

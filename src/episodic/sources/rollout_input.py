@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, has_true, offsets_of
+from episodic.primitives.arrays import INT, Array, Index, has_false, has_true, offsets_of
 from episodic.primitives.autoreset import Autoreset, reset_rows
 from episodic.primitives.checks import as_array, as_flags
 from episodic.primitives.cut import cut_rollout
@@ -17,8 +18,9 @@ from episodic.primitives.runs import Runs
 from episodic.sources import final_obs, schema
 from episodic.sources.assemble import Parts
 from episodic.sources.feed import Feed
+from episodic.sources.fields import Fields
 from episodic.sources.schema import Spec
-from episodic.storage.blocks import Block
+from episodic.storage.blocks import Block, Rollout
 
 
 class _Layout(NamedTuple):
@@ -33,7 +35,8 @@ class _Layout(NamedTuple):
     resets: Array | None  # [T, K]
 
 
-def _layout(ended: Array, mode: str, resetting: Array, envs: Index) -> _Layout:
+def _layout(ended: Array, mode: str, resetting: Array, envs: Index, wanted: Index) -> _Layout:
+    """The parts of the columns `wanted`. `envs` names the environment of every column."""
     length, width = ended.shape
     if mode == "disabled" and has_true(ended[:-1]):
         row, column = np.argwhere(ended[:-1])[0]
@@ -43,10 +46,11 @@ def _layout(ended: Array, mode: str, resetting: Array, envs: Index) -> _Layout:
             "call start, or use the mode 'same_step' or 'next_step'"
         )
     resets = reset_rows(resetting, ended, envs) if mode == "next_step" else None
-    cut = cut_rollout(ended)
-    columns, ends = cut.envs, cut.ended
-    first, stop = cut.offsets[:-1] - columns * length, cut.offsets[1:] - columns * length
-    begins = np.append(False, ends[:-1])
+    cut = cut_rollout(ended.take(wanted, 1))
+    columns, ends, origins = wanted[cut.envs], cut.ended, cut.envs * length
+    first, stop = cut.offsets[:-1] - origins, cut.offsets[1:] - origins
+    begins = np.zeros(len(ends), bool)
+    begins[1:] = ends[:-1]
     if resets is not None:
         begins |= resetting[columns]
         first += begins  # the reset row is no step
@@ -75,7 +79,7 @@ def _flags(terminated: Any, truncated: Any, lead: tuple[int, ...]) -> tuple[Arra
 
 def _flat(values: Mapping[Path, Array], lead: tuple[int, ...]) -> dict[Path, Array]:
     """With one row for each cell."""
-    count = int(np.prod(lead))
+    count = math.prod(lead)
     return {p: leaf.reshape(count, *leaf.shape[len(lead) :]) for p, leaf in values.items()}
 
 
@@ -133,63 +137,70 @@ def add_rollout(
     given = feed.autoreset.lead if envs is None or is_masked else (len(lanes),)
     terminated, ended = _flags(terminated, truncated, given)
     shape, in_given = (len(ended), *given), lanes if is_masked else np.arange(len(lanes))
-    lead, all_ids = shape, np.full((len(ended), given[0] if given else 1), -1, INT)
+    lead = shape
     if is_masked:
         step = feed.masked_step(*step, lanes, 1)
         extras, lead = feed.masked(extras, lanes, 1), (len(ended), len(lanes))
         terminated, ended = terminated[:, lanes], ended[:, lanes]
     feed.require_open(lanes)
     if not ended.size:
-        return all_ids.reshape(shape)
+        return np.full(shape, -1, INT)
 
-    layout = _layout(ended, mode, feed.resetting[lanes], lanes)
     fields = feed.fields_for(step, extras, lead)
     leaves = nest.flatten(dict(zip(schema.OWN, step)) | extras)
     values = _flat(fields.conformed(leaves, None, lead, "the rollout"), lead)
-    is_terminated, known, endings = _endings(layout, mode, info, terminated, shape, in_given)
     feed.before_writing()
+    if fields.encoders:
+        values = fields.encoded(values, np.tile(lanes, len(ended)))
+    parts = resets = None
+    if has_true(ended) or len(feed.resets):
+        resetting = feed.resetting[lanes]
+        layout = _layout(ended, mode, resetting, lanes, (ended.any(0) | resetting).nonzero()[0])
+        endings = _endings(layout, mode, info, terminated, shape, in_given)
+        parts, resets = _parts(feed, fields, lanes, layout, values, *endings), layout.resets
+
+    own_ids = ids = _step_ids(feed, lanes, len(ended), resets)
+    if is_masked:
+        ids = np.full(shape, -1, INT)
+        ids[:, lanes] = own_ids
+    also = [feed.noting_ids(ids[-1].copy())]
+    if mode == "next_step" and parts is not None:
+        also.append(feed.noting_resets(lanes, ended[-1]))
+    grids = {path: flat.reshape(ended.shape + flat.shape[1:]) for path, flat in values.items()}
+    feed.adopt(fields)
+    ring.append(Rollout(lanes, grids, own_ids, resets, parts), also)
+    return ids.reshape(shape)
+
+
+def _parts(
+    feed: Feed,
+    fields: Fields,
+    lanes: Index,
+    layout: _Layout,
+    values: Mapping[Path, Array],
+    terminated: Array,
+    known: Array,
+    endings: final_obs.Endings | None,
+) -> Block:
     if endings is not None and endings.leaves:
         owners = lanes[layout.columns[layout.ends & known]]
         finals = fields.conformed(endings.leaves, ["obs"], (len(owners),), "final_obs")
         endings = endings._replace(leaves=fields.encoded(finals, owners))
-    if fields.encoders:
-        values = fields.encoded(values, np.tile(lanes, len(ended)))
     current = {}
-    if not known.all():
-        current = {path: stack[lanes, 0] for path, stack in ring.history.current(1).items()}
-
+    if has_false(known):
+        current = {path: stack[lanes, 0] for path, stack in feed.ring.history.current(1).items()}
+    last_obs = _last_obs(layout, nest.under(values, "obs"), current, endings)
     # Episodes get their ids in order of time, as they would from single adds.
-    episode_ids, new = np.zeros(len(known), INT), layout.begins.nonzero()[0]
-    episode_ids[new[layout.first_cells[new].argsort()]] = ring.num_begun + np.arange(len(new))
-    block = Block(
-        lanes[layout.columns],
-        layout.lengths,
-        layout.begins,
-        layout.ends,
-        is_terminated,
-        known,
-        _last_obs(layout, nest.under(values, "obs"), current, endings),
-        values,
-        layout.first_cells,
-        stride=len(lanes),
-        obs_follows=True,
-        episode_ids=episode_ids,
-    )
-    all_ids[:, in_given if is_masked else slice(None)] = _step_ids(
-        feed, lanes, ended, layout.resets
-    )
-    also = [feed.noting_ids(all_ids[-1].copy())]
-    if mode == "next_step":
-        also.append(feed.noting_resets(lanes, ended[-1]))
-    feed.adopt(fields)
-    ring.append(block, also)
-    return all_ids.reshape(shape)
+    ids, new = np.zeros(len(known), INT), layout.begins.nonzero()[0]
+    ids[new[layout.first_cells[new].argsort()]] = feed.ring.num_begun + np.arange(len(new))
+    about = (lanes[layout.columns], layout.lengths, layout.begins, layout.ends, terminated, known)
+    return Block(*about, last_obs, {}, layout.first_cells, episode_ids=ids)
 
 
-def _step_ids(feed: Feed, lanes: Index, ended: Array, resets: Array | None) -> Index:
+def _step_ids(feed: Feed, lanes: Index, length: int, resets: Array | None) -> Index:
     newest, num_lanes = feed.ring.newest_ids()[lanes], feed.ring.num_lanes
-    if resets is None or not has_true(resets):
-        return newest + num_lanes * np.arange(1, len(ended) + 1, dtype=INT)[:, None]
+    if resets is None:
+        return newest + np.arange(num_lanes, (length + 1) * num_lanes, num_lanes, INT)[:, None]
     ids: Index = (~resets).cumsum(0, dtype=INT)
     ids *= num_lanes
     ids += newest
@@ -230,7 +241,7 @@ def episodes_from_rollout(
     current = conformed_obs(nest.flatten(obs, ("obs",)), given, "the first obs")
     if not ended.size:
         return Parts(values, np.zeros(1, INT))
-    layout = _layout(ended, mode, np.zeros(len(envs), bool), envs)
+    layout = _layout(ended, mode, np.zeros(len(envs), bool), envs, envs)
     is_terminated, known, endings = _endings(layout, mode, info, terminated, shape, envs)
     if endings is not None and endings.leaves:
         count = int(np.count_nonzero(endings.known))

@@ -29,15 +29,22 @@ class Block(NamedTuple):
     values: Mapping[Path, Array | Unread]  # the fields of the steps, without the flags
     sources: Index  # [P], the row of each part's first step in `values`
 
-    # In a rollout, a part's rows lie `stride` apart, and a row holds the observation that its step
-    # led to. The observation of a step in the first row is the lane's current one.
-    stride: int = 1
-    obs_follows: bool = False
-
     terminals: Array | None = None  # `terminated` of every step, part after part, if any ends none
     episode_ids: Index | None = None  # [P], for a part that begins; by default, the next ones
     first_timesteps: Index | None = None  # [P], for a part that begins; by default 0
     after_terminal: Array | None = None  # [P]: the missing step before it had `terminated` set
+
+
+class Rollout(NamedTuple):
+    """A block of T rows for each of K lanes. A row holds a step and the observation that it led
+    to, or is a reset, which holds only the first observation of an episode."""
+
+    lanes: Index  # [K]
+    values: Mapping[Path, Array]  # [T, K, ...]
+    ids: Index  # [T, K]; it means nothing at a reset
+    resets: Array | None  # [T, K]
+    # The parts of the lanes in which an episode begins or ends, if there are any, with no `values`.
+    parts: Block | None
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, constant, largest, singly
+from episodic.primitives.arrays import INT, Array, Index, constant, copy_rows, largest, singly
 from episodic.primitives.journal import Journal, Write, calling
 from episodic.storage.episode_index import NUM_OPEN, EpisodeIndex
 from episodic.storage.marks import PLAIN, UNSTORED
@@ -84,6 +84,11 @@ class Cursor:
     def rows_of(self, lanes: int | Index, positions: Index) -> Index:
         rows: Index = positions % self._cycle + self.first_rows[lanes]
         return rows
+
+    def mirror(self, column: Array, lanes: Index) -> None:
+        """Bring the mirror rows of a column of observations up to date."""
+        first_rows = self.first_rows[lanes]
+        copy_rows(column, first_rows + self._cycle, column, first_rows)
 
     def is_near_end(self, steps: int) -> bool:
         """Whether some lane's reserved rows might wrap around if it took this many steps."""

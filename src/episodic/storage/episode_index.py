@@ -153,10 +153,13 @@ class EpisodeChange:
             counts[NUM_BEGUN] += count
         index.start[slots] = positions if first_timesteps is None else positions - first_timesteps
         index.floor[slots], index.lane[slots] = positions, lanes
-        index.finals_before[slots], index.known[slots] = finals_before, True
+        index.finals_before[slots], index.known[slots], index.end[slots] = (
+            finals_before,
+            True,
+            PLAIN,
+        )
         self.writes += (
             (index.stop, slots, NEVER),
-            (index.end, slots, PLAIN),
             (index.latest.slots, lanes, slots),
             (index.latest.is_open, lanes, True),
         )

@@ -75,9 +75,7 @@ class History:
         rows = ring.lane_rows(self._lanes.repeat(counts), ranges(first, counts))
         ids = np.where(counts > 0, ring.episode_ids(ring.episodes.latest.slots), -2)
         writes = [calling(put_rows, ring.columns[path], rows, obs[path]) for path in obs]
-        for path in obs:  # the mirror rows
-            column, first_rows = ring.columns[path], ring.cursor.first_rows
-            writes.append(calling(_mirror, column, first_rows, ring.cursor.cycle))
+        writes += [calling(ring.cursor.mirror, ring.columns[path], self._lanes) for path in obs]
         return [*writes, (self._episode_ids, ..., ids), (self._first, ..., first)]
 
     def erasing_all_else(self, keep: Array) -> list[Write]:
@@ -111,7 +109,3 @@ class History:
             first, stop = ring.extent(np.arange(len(ring.start)))
             yield ring.finals[path][(first < stop) & (ring.stop <= stop)]
             yield ring.finals[path][ring.episodes.latest.slots[~ring.episodes.latest.is_open]]
-
-
-def _mirror(column: Array, first_rows: Index, cycle: int) -> None:
-    column[first_rows + cycle] = column[first_rows]

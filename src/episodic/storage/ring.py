@@ -24,8 +24,8 @@ from episodic.primitives.arrays import (
 )
 from episodic.primitives.journal import Journal, Write, calling, setting
 from episodic.primitives.nest import Path
-from episodic.storage import allocation, placement
-from episodic.storage.blocks import Block, OneStep
+from episodic.storage import allocation
+from episodic.storage.blocks import Block, OneStep, Rollout
 from episodic.storage.cursor import STEADY_STEPS, Add, Feeder, RowIndex
 from episodic.storage.episode_index import (
     NUM_BEGUN,
@@ -37,6 +37,10 @@ from episodic.storage.episode_index import (
 )
 from episodic.storage.history import History
 from episodic.storage.marks import UNSTORED
+from episodic.storage.placement.grid import place_grid
+from episodic.storage.placement.one_step import place_step
+from episodic.storage.placement.parts import Parts, truncate
+from episodic.storage.placement.runs import place_runs
 from episodic.storage.ring_store import RingStore
 from episodic.storage.store import Decoder
 
@@ -121,18 +125,28 @@ class Ring(RingStore):
 
     # Steps
 
-    def append(self, block: Block | OneStep, also: Sequence[Write] = ()) -> Index | None:
+    def append(self, block: Block | Rollout | OneStep, also: Sequence[Write] = ()) -> Index | None:
         """The one way in. For a `Block`, it returns the position of each part's first step."""
         positions = None
         if isinstance(block, OneStep):
             change = self._change(len(block.ending) * block.ends_begin + len(block.resetting))
-            writes = placement.place_step(self, block, change)
+            writes = place_step(self, block, change)
+        elif isinstance(block, Rollout):
+            parts, change = (
+                (None, self._change(0)) if block.parts is None else self._enter(block.parts)
+            )
+            writes = place_grid(self, block, parts)
         else:
-            positions, kept, steps = placement.fit(self, block)
-            change = self._change(int(np.count_nonzero(block.begins & kept)))
-            writes = placement.place_block(self, block, change, positions, kept, steps)
-        self.journal.commit([*writes, *change.writes, *also])
+            parts, change = self._enter(block)
+            writes, positions = place_runs(self, parts), parts.positions
+        self.journal.commit([*change.writes, *writes, *also])
         return positions
+
+    def _enter(self, block: Block) -> tuple[Parts, EpisodeChange]:
+        parts = Parts(self, block)
+        change = self._change(len(parts.new))
+        parts.enter(change)
+        return parts, change
 
     def steady_add(self, feed: Feeder) -> Add:
         """See `Cursor.steady_add`."""
@@ -166,7 +180,7 @@ class Ring(RingStore):
                 np.atleast_1d(lanes)[np.atleast_1d(interrupted)],
                 finals_added.copy(),
             )
-            writes += placement.truncate(self, open_lanes, change, finals_added)
+            truncate(self, open_lanes, change, finals_added)
         for some in singly(lanes):
             rows = (
                 self.cursor.head_rows.item(some)
@@ -183,8 +197,8 @@ class Ring(RingStore):
         """End any open episodes of these lanes at their current observations."""
         change = self._change(0)
         finals_added = self.episodes.latest.finals_added.copy()
-        writes = placement.truncate(self, lanes[self.is_open[lanes]], change, finals_added)
-        self.journal.commit([*writes, *change.writes, self.cursor.changing(), *also])
+        truncate(self, lanes[self.is_open[lanes]], change, finals_added)
+        self.journal.commit([*change.writes, self.cursor.changing(), *also])
 
     def overwrite(self, rows: Index, values: Mapping[Path, Array]) -> None:
         """Replace fields of stored steps."""
