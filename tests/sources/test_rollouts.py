@@ -6,9 +6,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
-from support import assert_same, feed
+from support import assert_same, everything, feed
 
 import episodic as ep
+from episodic.storage.invariants import broken_invariants
 
 MODES = ["next_step", "same_step", "disabled"]
 GAMMA, LAM = 0.9, 0.8
@@ -159,6 +160,27 @@ def test_a_block_a_dataset_and_single_adds_agree(mode, infos):
     assert len(data) > 10
     assert_same(block.episodes(partial=True), single.episodes(partial=True))
     assert_same(data, single.episodes(partial=True))
+
+
+@pytest.mark.parametrize("mode", ["next_step", "same_step"])
+@pytest.mark.parametrize(
+    ("length", "chance"), [(40, 0), (40, 0.005), (40, 0.2), (101, 0), (250, 0.01)]
+)
+def test_large_blocks_equal_their_adds(mode, length, chance):
+    rng, buffers = np.random.default_rng(0), [ep.Buffer(100 * 128, 128, mode) for _ in range(2)]
+    for buffer in buffers:
+        buffer.start(np.zeros((128, 3)))
+    for _ in range(6):
+        obs, final = rng.random((2, length, 128, 3))
+        ends = (rng.random((length, 128)) < chance) & (np.arange(length) % 2 == 1)[:, None]
+        fields = (obs[..., 0], obs, obs[..., 1], ends & (obs[..., 2] < 0.5), ends)
+        ids = buffers[0].add_rollout(*fields, {"final_obs": final} if mode == "same_step" else None)
+        for t, row in enumerate(zip(*fields)):
+            buffers[1].add(*row, {"final_obs": final[t]} if mode == "same_step" else None)
+            assert np.array_equal(buffers[1].last_ids, ids[t])
+        assert broken_invariants(buffers[0].store) == []
+        assert_same(*(everything(buffer, ep.Transitions()) for buffer in buffers))
+        assert_same(*(buffer.locate(ids) for buffer in buffers))
 
 
 def block(**changes):

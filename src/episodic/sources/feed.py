@@ -29,6 +29,7 @@ class Feed:
     def __init__(self, ring: Ring, autoreset: Autoreset, fields: Fields) -> None:
         self.ring, self.autoreset, self.fields = ring, autoreset, fields
         self.lanes = np.arange(ring.num_lanes, dtype=INT)
+        self._needs_preparing = bool(fields.frames or ring.folder)
         self.resets = _NO_LANES  # the lanes whose next row is a reset
         # The ring's count of steady adds, and the ids of the latest other add. Until someone asks
         # for those, they are kept as the lanes of its rows and the lanes that took no step.
@@ -74,12 +75,14 @@ class Feed:
             idle = is_idle.nonzero()[0]
         if len(resets) and len(ends):
             reset_rows(self.resetting[lanes], ended, lanes)  # it refuses a reset that ends
-        self.require_open(lanes)
+        if ring.num_open + len(self.resets) < ring.num_lanes:
+            self.require_open(lanes)
 
         fields = self.fields
         if not fields.is_complete:
             fields = self.fields_for((action, next_obs, reward), extras, lead)
-        self.before_writing()
+        if self._needs_preparing:
+            self.before_writing()
         finals = None
         if len(ends):
             terminated = terminated[ends]
@@ -104,7 +107,8 @@ class Feed:
                 setting(self, "resets", ending) if is_all else self.noting_resets(lanes, ended)
             )
         known = mode != "same_step" or finals is not None
-        self.adopt(fields)
+        if fields is not self.fields:
+            self.adopt(fields)
         ring.append(
             OneStep(idle, ending, terminated, known, finals, mode == "same_step", resets), also
         )
@@ -127,7 +131,8 @@ class Feed:
             fields = fields.allocated(
                 schema.completed_specs(fields.specs, {"obs": obs}, lead), False
             )
-        self.before_writing()
+        if self._needs_preparing:
+            self.before_writing()
         fields.writers(lead).obs(self.ring.rows_for_step(lanes, _NO_LANES)[1], obs)
         self.adopt(fields)
         self.ring.restart(lanes, [self.noting_resets(lanes, False)] if len(self.resets) else ())
@@ -135,8 +140,6 @@ class Feed:
     # What all ways of feeding share
 
     def require_open(self, lanes: Index) -> None:
-        if self.ring.num_open + len(self.resets) == len(self.lanes):
-            return
         is_ready = self.is_ready()[lanes]
         if has_false(is_ready):
             env = lanes[is_ready.argmin()]
@@ -173,8 +176,7 @@ class Feed:
 
     def before_writing(self) -> None:
         self.ring.before_writing()
-        if self.fields.encoders:
-            self.fields.free_evicted_frames()
+        self.fields.free_evicted_frames()
 
     def adopt(self, fields: Fields) -> None:
         if fields is not self.fields:
@@ -184,7 +186,7 @@ class Feed:
         if not self.fields.is_complete:
             return
         writers = self.fields.writers(self.autoreset.lead)
-        if self.fields.encoders or self.ring.folder is not None:
+        if self._needs_preparing:
             write_obs = writers.obs
 
             def prepare_and_write(rows: Any, obs: Nest) -> None:  # it is the first to be called

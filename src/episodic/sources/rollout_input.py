@@ -200,7 +200,9 @@ def _parts(
 def _step_ids(feed: Feed, lanes: Index, length: int, resets: Array | None) -> Index:
     newest, num_lanes = feed.ring.newest_ids()[lanes], feed.ring.num_lanes
     if resets is None:
-        return newest + np.arange(num_lanes, (length + 1) * num_lanes, num_lanes, INT)[:, None]
+        return (
+            newest + np.arange(num_lanes, (length + 1) * num_lanes, num_lanes, dtype=INT)[:, None]
+        )
     ids: Index = (~resets).cumsum(0, dtype=INT)
     ids *= num_lanes
     ids += newest

@@ -107,7 +107,10 @@ def _array_writer(path: Path, column: Array, lead: tuple[int, ...]) -> Writer:
         elif records is column:
             column[rows] = value
         else:
-            records[rows] = frombuffer(value.ravel(), record)
+            try:
+                records[rows] = frombuffer(value, record)
+            except ValueError:  # it is not contiguous
+                column[rows] = value
 
     return write
 

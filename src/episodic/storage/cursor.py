@@ -148,6 +148,7 @@ class Cursor:
         )
         marks, slots, ids = index
         moved = places.copy()
+        places_bytes, moved_bytes = places.ravel().data, moved.ravel().data  # quicker to copy
         rows, spare_rows = moved[BEFORE_HEAD_ROW], moved[HEAD_ROW]
         marked = moved[: AFTER_HEAD_ROW + 1].ravel()
         new_marks = np.array([PLAIN, UNSTORED], np.uint8).repeat(self.num_lanes)
@@ -157,7 +158,7 @@ class Cursor:
 
         def move() -> None:
             marks[marked] = new_marks
-            places[...] = moved
+            places_bytes[:] = moved_bytes
             counts[STEADY_STEPS] = steady_steps
 
         moving = (calling(move),)

@@ -152,12 +152,8 @@ class EpisodeChange:
         if ids is None:
             counts[NUM_BEGUN] += count
         index.start[slots] = positions if first_timesteps is None else positions - first_timesteps
-        index.floor[slots], index.lane[slots] = positions, lanes
-        index.finals_before[slots], index.known[slots], index.end[slots] = (
-            finals_before,
-            True,
-            PLAIN,
-        )
+        index.floor[slots], index.lane[slots], index.end[slots] = positions, lanes, PLAIN
+        index.finals_before[slots], index.known[slots] = finals_before, True
         self.writes += (
             (index.stop, slots, NEVER),
             (index.latest.slots, lanes, slots),

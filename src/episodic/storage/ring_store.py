@@ -171,7 +171,7 @@ class RingStore:
         return Runs(rows, others, lengths)
 
     def unbroken(
-        self, lanes: Index, first: Index, lengths: Index, others: Index, stride: int = 1
+        self, lanes: Index, first: Index, lengths: Index, others: Index
     ) -> tuple[Index, Index, Index]:
         """The first rows of runs of positions, their places `others` in another array, and their
         lengths. A run that passes the end of its lane becomes two."""
@@ -186,7 +186,7 @@ class RingStore:
         seconds = broken + np.arange(1, len(broken) + 1)
         lengths[seconds - 1] -= beyond[broken]
         rows[seconds], lengths[seconds] = first_rows[broken], beyond[broken]
-        others[seconds] += lengths[seconds - 1] * stride
+        others[seconds] += lengths[seconds - 1]
         return rows, others, lengths
 
     def rows_after(self, rows: Index, steps: Index) -> Index:

@@ -84,7 +84,7 @@ class _Cells:
             column[self._rows[:-1]] = by_lane[self._scattered]
 
     def copy(self, column: Array, values: Array, is_next: bool) -> None:
-        """Write values [T, K, ...] to their cells' rows, or observations to the heads after them."""
+        """Write values [T, K, ...] to their cells' rows, or observations to the rows after."""
         if not values.size:
             return
         if column.ndim > 1:
