@@ -1,8 +1,10 @@
 """Where a buffer's memory comes from, and what happens when there is not enough."""
 
+import gc
 import multiprocessing
 import os
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -128,3 +130,19 @@ def test_memory_for_frames_stays_flat_over_ten_turns():
         sizes.append(buffer.nbytes if t % 100 == 0 else 0)
     assert max(sizes[8000:]) < 1.1 * max(sizes[1000:3000]) < 2000 * 400
     assert np.array_equal(buffer.current_obs(), obs)
+
+
+@pytest.mark.parametrize("frames", [None, {"obs": ep.Frames()}])
+@pytest.mark.parametrize("by", [None, ep.Prioritized(fresh_first=True)])
+def test_a_dropped_buffer_frees_its_memory_at_once(frames, by, tmp_path):
+    gc.collect()
+    gc.disable()
+    try:
+        buffer = feed(ep.Buffer(9, frames=frames, folder=tmp_path), range(5), "truncated")
+        for view in (ep.Transitions(2, 0.5, stack=2), ep.Windows(2), [ep.Windows(1), ep.Goals()]):
+            ep.Sampler(buffer, view, by).sample(2)
+        column = weakref.ref(buffer.store.columns["obs",])
+        del buffer
+        assert column() is None
+    finally:
+        gc.enable()

@@ -150,7 +150,7 @@ class Buffer(Saveable):
         read only in `same_step` mode, for the final observations.
         """
         # This is `@locked`, written out to save two calls.
-        with self._lock: self.feed.add(action, next_obs, reward, terminated, truncated, info, envs, extras)  # noqa: E501, E701  # fmt: skip
+        with self._lock: self.feed.add(self.feed, action, next_obs, reward, terminated, truncated, info, envs, extras)  # noqa: E501, E701  # fmt: skip
 
     @locked
     def add_rollout(

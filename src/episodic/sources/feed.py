@@ -34,7 +34,9 @@ class Feed:
         # The ring's count of steady adds, and the ids of the latest other add. Until someone asks
         # for those, they are kept as the lanes of its rows and the lanes that took no step.
         self._latest_add: tuple[int, Any] = (0, np.full(ring.num_lanes, -1, INT))
-        self.add: Add = self._add_any  # or the ring's shortcut, once the fields are complete
+        # This becomes the ring's shortcut once the fields are complete. It takes the feed as its
+        # first argument, since a cycle of references would keep a dropped buffer in memory.
+        self.add: Add = Feed._add_any
 
     def _add_any(
         self,
@@ -175,8 +177,7 @@ class Feed:
         return self.fields.fitting(dict(zip(schema.OWN, step)) | extras, lead)
 
     def before_writing(self) -> None:
-        self.ring.before_writing()
-        self.fields.free_evicted_frames()
+        self.fields.before_writing()
 
     def adopt(self, fields: Fields) -> None:
         if fields is not self.fields:
@@ -187,14 +188,14 @@ class Feed:
             return
         writers = self.fields.writers(self.autoreset.lead)
         if self._needs_preparing:
-            write_obs = writers.obs
+            write_obs, before_writing = writers.obs, self.fields.before_writing
 
             def prepare_and_write(rows: Any, obs: Nest) -> None:  # it is the first to be called
-                self.before_writing()
+                before_writing()
                 write_obs(rows, obs)
 
             writers = writers._replace(obs=prepare_and_write)
-        self.add = self.ring.steady_add(Feeder(*writers, self.autoreset.no_ends, self._add_any))
+        self.add = self.ring.steady_add(Feeder(*writers, self.autoreset.no_ends, Feed._add_any))
 
     def masked(self, fields: Mapping[str, Nest], lanes: Index, axis: int = 0) -> dict[str, Nest]:
         """The rows `lanes` of a whole batch, whose environments lie along `axis`."""

@@ -182,7 +182,9 @@ class Fields:
                 group[path] = column
         return results
 
-    def free_evicted_frames(self) -> None:
+    def before_writing(self) -> None:
+        """Make sure that this process may write, and free the frames of evicted steps if due."""
+        self.ring.before_writing()
         for path, encoder in self.encoders.items():
             if encoder.wants_collection:
                 encoder.keep_only(self.ring.history.keys_in_use(path))

@@ -44,7 +44,7 @@ class RowIndex(NamedTuple):
         return cls(marks, np.zeros(num_rows, np.int32), np.zeros(num_rows, INT))
 
 
-Add: TypeAlias = Callable[[Any, Any, Any, Any, Any, Any, Any, Any], None]  # as `Buffer.add`
+Add: TypeAlias = Callable[..., None]  # it takes the caller, and then the arguments of `Buffer.add`
 
 
 class Feeder(NamedTuple):
@@ -68,6 +68,8 @@ class Cursor:
         self.last_rows = self.first_rows + self.cycle - 1  # before the mirror rows
         self._cycle = constant(self.cycle)
 
+        self.heads: Index
+        self.next_ids: Index
         self._places = np.zeros((6, num_lanes), INT)
         self.head_rows, self.next_ids, self.heads, self.oldest = self._places[HEAD_ROW:]
         self._places[: HEAD_ROW + 1] = self.first_rows + _AROUND_HEAD
@@ -164,6 +166,7 @@ class Cursor:
         moving = (calling(move),)
 
         def add(
+            caller: Any,
             action: Any,
             next_obs: Any,
             reward: Any,
@@ -181,7 +184,9 @@ class Cursor:
                 or counts[STEADY_STEPS] >= counts[WRAP_AT]
                 or not no_ends(terminated, truncated)
             ):
-                return add_any(action, next_obs, reward, terminated, truncated, info, envs, extras)
+                return add_any(
+                    caller, action, next_obs, reward, terminated, truncated, info, envs, extras
+                )
             np.add(places, one_step, moved)
             write_obs(spare_rows, next_obs)
             write_action(rows, action)
@@ -220,6 +225,7 @@ class Cursor:
         moving = (calling(move),)
 
         def add(
+            caller: Any,
             action: Any,
             next_obs: Any,
             reward: Any,
@@ -237,7 +243,9 @@ class Cursor:
                 or counts[STEADY_STEPS] >= counts[WRAP_AT]
                 or not ((terminated is no and truncated is no) or no_ends(terminated, truncated))
             ):
-                return add_any(action, next_obs, reward, terminated, truncated, info, envs, extras)
+                return add_any(
+                    caller, action, next_obs, reward, terminated, truncated, info, envs, extras
+                )
             row = places[HEAD_ROW]
             write_obs(row + 1, next_obs)
             write_action(row, action)

@@ -34,7 +34,8 @@ class Latest:
     """Each lane's latest episode, and the counts of open episodes, of ids and of slots taken."""
 
     def __init__(self, num_lanes: int, num_taken: int) -> None:
-        self.slots, self.is_open = np.zeros(num_lanes, np.int32), np.zeros(num_lanes, bool)
+        self.slots: Array = np.zeros(num_lanes, np.int32)
+        self.is_open: Array = np.zeros(num_lanes, bool)
         self.finals_added = np.zeros(num_lanes, INT)  # the final observations in its stream so far
         self.counts = [0, 0, num_taken]
 
@@ -68,7 +69,7 @@ class EpisodeIndex:
         self.finals: dict[Path, Array] = {}
         # The first `latest.num_taken` slots here are in order of their ids. The others are free.
         self.order, self.ordered_ids = np.arange(size, dtype=INT), self.ids.copy()
-        self.latest = Latest(num_lanes, size)
+        self.latest: Latest = Latest(num_lanes, size)
 
     @property
     def nbytes(self) -> int:
@@ -140,6 +141,7 @@ class EpisodeChange:
         """
         index, counts = self._index, self.counts
         _, next_id, taken = counts
+        slots: Some
         if type(lanes) is int:
             count, slots = 1, index.order.item(taken)
             index.ordered_ids[taken] = index.ids[slots] = next_id

@@ -6,6 +6,7 @@ leaves the last observations of each lane's latest episode in their rows.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -21,7 +22,8 @@ MOST_KEPT = 255  # observations before the current one
 
 class History:
     def __init__(self, ring: RingStore) -> None:
-        self._ring = ring
+        # It is weak so that a buffer's memory goes at once, and not at some later collection.
+        self._ring: RingStore = weakref.proxy(ring)
         self._lanes = np.arange(ring.num_lanes)
         # For each lane, the episode that has cleared observations, and the position of the first.
         self._episode_ids = np.full(ring.num_lanes, -2, INT)

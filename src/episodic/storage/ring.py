@@ -76,7 +76,8 @@ class Ring(RingStore):
 
     def newest_ids(self) -> Index:
         """For each lane, the id of its newest step."""
-        return self.cursor.next_ids - self.num_lanes
+        ids: Index = self.cursor.next_ids - self.num_lanes
+        return ids
 
     @property
     def nbytes(self) -> int:

@@ -79,7 +79,9 @@ class Writer:
         if self._rows_left <= 0 or monotonic() > self._send_at:
             self._send()
         self._rows_left -= 1
-        self._add(action, next_obs, reward, terminated, truncated, info, envs, extras)
+        self._feed.add(
+            self._feed, action, next_obs, reward, terminated, truncated, info, envs, extras
+        )
 
     def add_rollout(
         self,
@@ -152,6 +154,6 @@ class Writer:
         self._begin_block(outbox)
 
     def _begin_block(self, outbox: Outbox) -> None:
-        self._add = outbox.buffer.feed.add
+        self._feed = outbox.buffer.feed
         self._send_at = monotonic() + self._settings.delay
         self._rows_left = self._settings.block_rows

@@ -41,8 +41,13 @@ def place_step(ring: RingStore, step: OneStep, change: EpisodeChange) -> list[Wr
 def _end(ring: RingStore, step: OneStep, change: EpisodeChange, lanes: Some, number: int) -> Some:
     """End the episodes of all ending lanes, or of the one with this number. Returns their marks."""
     latest = ring.episodes.latest
+    picks: Some
+    slots: Some
+    rows: Some
+    stops: Some
+    finals_added: Some
     if type(lanes) is int:
-        picks: Some = number
+        picks = number
         end_marks = _END_MARKS[step.known][step.terminated.item(number)]
         slots, rows = latest.slots.item(lanes), ring.cursor.head_rows.item(lanes)
         stops, finals_added = ring.heads.item(lanes) + 1, latest.finals_added.item(lanes)
