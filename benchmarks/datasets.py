@@ -12,7 +12,6 @@ import numpy as np
 
 import episodic as ep
 from benchmarks.harness import Call, Job
-from episodic.formats.layouts.lerobot import FORMAT
 
 FPS, BATCH, HORIZON = 30, 32, 16
 CAMERA, OUR_CAMERA = "observation.images.top", "obs/images/top"
@@ -48,7 +47,7 @@ def folder(episodes, length, codec=None):
     data = ep.Episodes(columns, np.arange(episodes + 1) * length)
     data = data.with_per_episode(task=["put the pear on the plate"] * episodes)
     path = Path(scratch().name) / f"{episodes}-{length}-{codec}"
-    FORMAT.write(path, data, lambda done, total: None, lossy=False, fps=FPS, video=codec)
+    ep.save(path, data, format="lerobot", fps=FPS, video=codec)
     return path
 
 

@@ -22,7 +22,6 @@ from lerobot_samples import numbered, write_dataset
 from support import sample_file
 
 import episodic as ep
-from episodic.formats.layouts.lerobot import FORMAT
 from episodic.formats.layouts.lerobot.info import field_paths
 from episodic.primitives import nest
 
@@ -119,7 +118,7 @@ def test_lerobot_reads_what_we_write(tmp_path, video):
     columns = {"obs": obs, "action": rng.normal(size=(20, 2)), "reward": np.arange(20, dtype="f4")}
     columns |= {"note": np.arange(20).astype("U2"), "terminated": np.arange(20) == 6}
     data = ep.Episodes(columns, [0, 7, 8, 20]).with_per_episode(task=["a", "à gauche", "a"])
-    FORMAT.write(tmp_path / "ours", data, lambda *_: None, lossy=False, fps=30, video=video)
+    ep.save(tmp_path / "ours", data, format="lerobot", fps=30, video=video)
     theirs = assert_batches_agree(tmp_path / "ours")
     np.testing.assert_allclose(theirs.meta.stats["action"]["std"], columns["action"].std(0))
     assert theirs.meta.stats["observation.images.top"]["mean"].shape == (3, 1, 1)

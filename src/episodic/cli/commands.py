@@ -67,6 +67,7 @@ def convert(arguments: Namespace) -> int:
             lossy=arguments.lossy,
             link=arguments.link,
             fps=arguments.fps,
+            video=arguments.video,
             progress=progress,
         )
     _show([f"wrote {len(data):,} episodes, {data.num_steps:,} steps, to {output}"])

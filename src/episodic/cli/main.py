@@ -103,6 +103,9 @@ def _parser() -> argparse.ArgumentParser:
         help="our format: name the frames' files instead of copying them",
     )
     convert.add_argument("--fps", type=_number, help="LeRobot: the steps in a second")
+    convert.add_argument(
+        "--video", choices=["av1", "h264"], help="LeRobot: compress pictures, which changes them"
+    )
     plot.add_argument("-o", "--output", help="a .png, .svg or .pdf; by default NAME.png, here")
     plot.add_argument("--episode", type=int, default=0, metavar="N", help="the episode to draw")
     for sub in (convert, plot):

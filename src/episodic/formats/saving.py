@@ -21,6 +21,7 @@ def save(
     lossy: bool = False,
     link: bool = False,
     fps: float | None = None,
+    video: str | None = None,
     progress: Progress | None = None,
 ) -> None:
     """Write atomically: whatever happens, `path` holds the old file or the new one, whole.
@@ -31,6 +32,7 @@ def save(
 
     - `link` (ours): name mapped and lazy data, instead of copying it.
     - `fps` (LeRobot): the steps in a second.
+    - `video` (LeRobot): "av1" or "h264", to compress colour pictures as video, which changes them.
     - `progress(bytes just written, bytes in all)` is called as it goes.
     """
     target = pathlib.Path(path).expanduser()
@@ -38,7 +40,7 @@ def save(
         require_not_npz(target)
     record = _record_of(format)
     assert record.write is not None
-    given: dict[str, Any] = {"link": link or None, "fps": fps}
+    given: dict[str, Any] = {"link": link or None, "fps": fps, "video": video}
     given = {name: option for name, option in given.items() if option is not None}
     for name in given.keys() - record.write_options:
         raise ValueError(f"{name}= does not apply to the {record.name} format")

@@ -17,7 +17,7 @@ from lerobot_samples import (
 )
 
 import episodic as ep
-from episodic.formats.layouts.lerobot import FORMAT, stats, writer
+from episodic.formats.layouts.lerobot import stats, writer
 
 OFFSETS = np.array([0, 4, 5, 12])
 
@@ -107,7 +107,7 @@ def test_episodes_that_start_between_key_frames_become_exact_images(tmp_path):
 @pytest.mark.parametrize("codec", ["av1", "h264"])
 def test_pictures_are_compressed_to_video_on_request(tmp_path, codec):
     data = dataset(obs={"top": numbered(range(12)), "odd": numbered(range(12), height=65)})
-    FORMAT.write(tmp_path / "out", data, lambda *_: None, lossy=False, fps=30, video=codec)
+    saved(tmp_path / "out", data, video=codec)
     features = features_of(tmp_path / "out")
     assert features["observation.top"]["info"]["video.codec"] == codec
     assert features["observation.odd"]["dtype"] == "image"
