@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import pathlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +69,8 @@ class Fields:
     def _encoders_for(self, specs: dict[Path, Spec], is_complete: bool) -> dict[Path, FrameWriter]:
         if not self.frames:
             return {}
+        import pathlib
+
         from episodic.storage.frames.writer import FrameWriter
 
         ring, encoders = self.ring, dict(self.encoders)
