@@ -360,3 +360,12 @@ def test_ids_that_have_outgrown_int32_are_refused(added):
     for call in (lambda ids: sampler.update(ids, [1, 2]), sampler.get, buffer.locate):
         with pytest.raises(ValueError, match="outgrown int32"):
             call(ids.astype(np.int32))
+
+
+def test_extend_goes_on_after_a_load_as_it_would_have():
+    buffer = ep.Buffer(12, 3, "disabled")
+    for length in (3, 4, 2, 4, 1, 3, 4, 2, 3, 3, 1, 4):
+        copy, data = pickle.loads(pickle.dumps(buffer)), model_of([length]).as_episodes()
+        assert buffer.extend(data).tolist() == copy.extend(data).tolist()
+    added = buffer.state()["envs"]["steps_added"]
+    assert len(buffer) == 12 and added.max() - added.min() <= 4

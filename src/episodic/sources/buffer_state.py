@@ -23,6 +23,7 @@ from episodic.sources.fields import Fields
 from episodic.storage.blocks import Block
 from episodic.storage.contents import Contents, latest_episodes
 from episodic.storage.marks import FLAGS
+from episodic.storage.ring import Ring
 
 _FLAG_NAMES = ("is_open", "resetting", "after_terminal")
 
@@ -80,89 +81,93 @@ def restore(feed: Feed, state: State) -> None:
         return
     feed.adopt(feed.fields.allocated(specs, bool(state["has_fields"])))
 
-    steps, finals, recent = (nest.flatten(state[name]) for name in ("steps", "final", "recent"))
-    terminated = np.asarray(steps["terminated",])
-    steps = {path: column for path, column in steps.items() if path not in FLAGS}
-    offsets = checked_offsets(state["offsets"], len(terminated))
-    lengths = np.diff(offsets)
-    episodes = _table("episodes", state["episodes"], len(lengths))
-    known = as_flags("final_known", state["final_known"], lengths.shape)
-    recent_offsets = with_shape("recent_offsets", state["recent_offsets"], (ring.num_lanes + 1,))
-    recent_counts = np.diff(checked_offsets(recent_offsets, int(recent_offsets[-1])))
-    for name, group, count in (
-        ("steps", steps, offsets[-1]),
-        ("final", finals, len(lengths)),
-        ("recent", recent, recent_offsets[-1]),
-    ):
-        _require_columns(feed.fields, name, group, int(count))
-    stored = _stored_steps(ring.lane_capacity, envs, episodes, lengths, recent_counts)
+    saved = _Saved(feed.fields, state, envs)
     steps, finals, recent = feed.fields.encoded_episodes(
-        steps, episodes["env"], lengths, finals, recent
+        saved.steps, saved.episodes["env"], saved.lengths, saved.finals, saved.recent
     )
+    stored, stepless = saved.stored_episodes(steps, finals), saved.stepless_episodes(ring, recent)
 
-    # The final observations that are not stored any more came before those that are.
-    lanes, ends = episodes["env"], ~episodes["is_open"]
-    is_terminated = as_flags("terminated", terminated, terminated.shape[:1])[offsets[1:] - 1]
-    emptied = ((stored == 0) & (envs["episode_id"] >= 0)).nonzero()[0]
-    emptied = np.union1d(
-        emptied, (envs["is_open"] & ~np.isin(envs["episode_id"], episodes["id"])).nonzero()[0]
-    )
-    with_final = np.append(
-        lanes[ends & (known | is_terminated)], emptied[~envs["is_open"][emptied]]
-    )
-    finals_before = envs["finals_added"] - np.bincount(with_final, minlength=ring.num_lanes)
+    # The ring counts on from the steps and final observations that had been evicted.
+    finals_evicted = envs["finals_added"].copy()
+    for block in (stored, stepless):
+        has_final = block.ends & (block.known | block.terminated)
+        finals_evicted -= np.bincount(block.lanes[has_final], minlength=ring.num_lanes)
     num_begun = whole_number("episodes_begun", state["episodes_begun"], least=0)
-    ring.resume(envs["steps_added"] - stored, finals_before, num_begun)
-    ring.append(
-        Block(
-            lanes,
-            lengths,
-            np.ones(len(lanes), bool),
-            ends,
-            is_terminated,
-            known,
-            finals,
-            steps,
-            offsets[:-1],
-            terminals=terminated,
+    ring.resume(envs["steps_added"] - saved.steps_by_env, finals_evicted, num_begun)
+    ring.append(stored)
+    ring.append(stepless)
+    ring.collect()  # to put the episodes of the two blocks in order
+
+    kept = np.maximum(saved.recent_counts - 1, 0)  # by `clear`, before the current observation
+    earlier = {path: obs[ranges(saved.recent_offsets[:-1], kept)] for path, obs in recent.items()}
+    ring.journal.commit(ring.history.keeping(ring.tails() - kept, kept, earlier))
+
+
+class _Saved:
+    """The arrays of a state, once they are seen to agree with each other."""
+
+    def __init__(self, fields: Fields, state: State, envs: dict[str, Array]) -> None:
+        steps, self.envs = nest.flatten(state["steps"]), envs
+        self.steps = {path: column for path, column in steps.items() if path not in FLAGS}
+        self.finals, self.recent = nest.flatten(state["final"]), nest.flatten(state["recent"])
+        terminated = steps["terminated",]
+        self.terminated = as_flags("terminated", terminated, terminated.shape[:1])
+        self.offsets = checked_offsets(state["offsets"], len(terminated))
+        self.lengths = np.diff(self.offsets)
+        self.episodes = _table("episodes", state["episodes"], len(self.lengths))
+        self.known = as_flags("final_known", state["final_known"], self.lengths.shape)
+        offsets = with_shape(
+            "recent_offsets", state["recent_offsets"], (fields.ring.num_lanes + 1,)
+        )
+        self.recent_offsets = checked_offsets(offsets, int(offsets[-1]))
+        self.recent_counts = np.diff(self.recent_offsets)
+
+        _require_columns(fields, "steps", self.steps, len(terminated))
+        _require_columns(fields, "final", self.finals, len(self.lengths))
+        _require_columns(fields, "recent", self.recent, int(offsets[-1]))
+        self.steps_by_env = _stored_steps(
+            fields.ring.lane_capacity, envs, self.episodes, self.lengths, self.recent_counts
+        )
+
+    def stored_episodes(self, steps: dict[Path, Any], finals: dict[Path, Any]) -> Block:
+        episodes = self.episodes
+        return Block(
+            lanes=episodes["env"],
+            lengths=self.lengths,
+            begins=np.ones(len(self.lengths), bool),
+            ends=~episodes["is_open"],
+            terminated=self.terminated[self.offsets[1:] - 1],
+            known=self.known,
+            last_obs=finals,
+            values=steps,
+            sources=self.offsets[:-1],
+            terminals=self.terminated,
             episode_ids=episodes["id"],
             first_timesteps=episodes["first_timestep"],
             after_terminal=episodes["after_terminal"],
         )
-    )
-    _restore_latest(feed, envs, emptied, steps, recent, recent_counts)
 
-
-def _restore_latest(
-    feed: Feed,
-    envs: dict[str, Array],
-    lanes: Index,
-    steps: dict[Path, Any],
-    recent: dict[Path, Array],
-    counts: Index,
-) -> None:
-    """The latest episodes of `lanes`, which have no stored step, and what `clear` has kept."""
-    ring, stops = feed.ring, counts.cumsum()
-    always, no_steps = np.ones(len(lanes), bool), np.zeros(len(lanes), INT)
-    ring.append(
-        Block(
-            lanes,
-            no_steps,
-            always,
-            ~envs["is_open"][lanes],
-            ~always,
-            always,
-            {path: obs[stops[lanes] - 1] for path, obs in recent.items()},
-            {path: column[:0] for path, column in ring.columns.items()},
-            no_steps,
+    def stepless_episodes(self, ring: Ring, recent: dict[Path, Array]) -> Block:
+        """The latest episodes that have no stored step, being just begun or cleared."""
+        envs = self.envs
+        is_missing = (envs["episode_id"] >= 0) & ~np.isin(envs["episode_id"], self.episodes["id"])
+        lanes = (is_missing & (envs["is_open"] | (self.steps_by_env == 0))).nonzero()[0]
+        always, no_steps = np.ones(len(lanes), bool), np.zeros(len(lanes), INT)
+        return Block(
+            lanes=lanes,
+            lengths=no_steps,
+            begins=always,
+            ends=~envs["is_open"][lanes],
+            terminated=~always,
+            known=always,
+            last_obs={
+                path: obs[self.recent_offsets[lanes + 1] - 1] for path, obs in recent.items()
+            },
+            values={path: column[:0] for path, column in ring.columns.items()},
+            sources=no_steps,
             episode_ids=envs["episode_id"][lanes],
             first_timesteps=envs["timestep"][lanes],
         )
-    )
-    ring.collect()  # since these may have begun before some that are stored
-    kept = np.maximum(counts - 1, 0)
-    earlier = {path: obs[ranges(stops - counts, kept)] for path, obs in recent.items()}
-    ring.journal.commit(ring.history.keeping(ring.tails() - kept, kept, earlier))
 
 
 def _table(name: str, arrays: Mapping[str, Any], count: int) -> dict[str, Array]:

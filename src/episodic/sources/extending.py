@@ -51,7 +51,7 @@ def extend(feed: Feed, episodes: Episodes) -> Index:
 
 
 def lanes_for(ring: Ring, lengths: Index) -> Index:
-    """For each new episode in turn, the idle lane that has had the fewest steps.
+    """For each new episode in turn, the idle lane that holds the fewest steps.
 
     Episodes that fit in the buffer's free room are either all kept or refused.
     """
@@ -66,7 +66,10 @@ def lanes_for(ring: Ring, lengths: Index) -> Index:
             f"an episode of {lengths.max()} steps is longer than the {ring.lane_capacity} that one "
             "environment keeps; raise the capacity"
         )
-    steps_so_far = (ring.heads - ring.floors)[idle]
+    # A lane that is full counts as fuller the more steps it has had, so that they take turns.
+    stored, heads = (ring.heads - ring.tails())[idle], ring.heads[idle]
+    is_full = stored == ring.lane_capacity
+    steps_so_far = stored + is_full * (heads - heads.min(initial=heads.max(), where=is_full))
     lanes = _to_emptiest(idle, steps_so_far, lengths)
     if lengths.sum() > ring.capacity - len(ring) or _most(lanes, lengths) <= ring.lane_capacity:
         return lanes

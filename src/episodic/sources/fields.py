@@ -90,7 +90,7 @@ class Fields:
 
     def _require_room(self, specs: dict[Path, Spec], encoders: dict[Path, FrameWriter]) -> None:
         sizes = {
-            path: encoders[path].least_bytes_per_step
+            path: encoders[path].least_bytes_per_step + math.prod(encoders[path].key_shape) * 8
             if path in encoders
             else math.prod(shape) * dtype.itemsize
             for path, (shape, dtype) in specs.items()

@@ -73,7 +73,7 @@ class Cursor:
         self._places = np.zeros((6, num_lanes), INT)
         self.head_rows, self.next_ids, self.heads, self.oldest = self._places[HEAD_ROW:]
         self._places[: HEAD_ROW + 1] = self.first_rows + _AROUND_HEAD
-        self.next_ids[:] = range(num_lanes)
+        self.next_ids[:] = np.arange(num_lanes)
         if num_lanes == 1:  # an id is a position, which saves the shortcut a write
             self.next_ids = self.heads
         self.oldest[:] = -lane_capacity
@@ -142,12 +142,8 @@ class Cursor:
         if self.num_lanes == 1:
             return self._steady_add_of_one(index, episodes, journal, feed)
         write_action, write_obs, write_reward, write_extras, has_extras, no_ends, add_any = feed
-        counts, places, one_step, next_ids = (
-            self.counts,
-            self._places,
-            self._one_step,
-            self.next_ids,
-        )
+        counts, places, one_step = self.counts, self._places, self._one_step
+        next_ids = self.next_ids
         marks, slots, ids = index
         moved = places.copy()
         places_bytes, moved_bytes = places.ravel().data, moved.ravel().data  # quicker to copy
@@ -209,7 +205,8 @@ class Cursor:
         write_action, write_obs, write_reward, write_extras, has_extras, no_ends, add_any = feed
         counts, places, lane_capacity = self.counts, self._places.ravel().data, self.lane_capacity
         marks, slots, ids = (array.data for array in index)
-        no = False if no_ends(False, False) else object()  # with a batch axis, flags are arrays
+        # With a batch axis the flags must be arrays, so then no flag may pass as a plain False.
+        false = False if no_ends(False, False) else object()
 
         episode_counts, latest_slots = episodes.latest.counts, episodes.latest.slots.data
         row = head = steady_steps = 0
@@ -241,7 +238,7 @@ class Cursor:
                 or envs is not None
                 or not episode_counts[NUM_OPEN]
                 or counts[STEADY_STEPS] >= counts[WRAP_AT]
-                or not ((terminated is no and truncated is no) or no_ends(terminated, truncated))
+                or not (terminated is truncated is false or no_ends(terminated, truncated))
             ):
                 return add_any(
                     caller, action, next_obs, reward, terminated, truncated, info, envs, extras

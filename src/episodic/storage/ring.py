@@ -177,17 +177,12 @@ class Ring(RingStore):
         writes, finals_added = [*also, self.cursor.changing()], latest.finals_added
         interrupted = latest.is_open[lanes]
         if interrupted is not np.False_ and has_true(interrupted):
-            open_lanes, finals_added = (
-                np.atleast_1d(lanes)[np.atleast_1d(interrupted)],
-                finals_added.copy(),
-            )
+            open_lanes = np.atleast_1d(lanes)[np.atleast_1d(interrupted)]
+            finals_added = finals_added.copy()
             truncate(self, open_lanes, change, finals_added)
+        head_rows = self.cursor.head_rows
         for some in singly(lanes):
-            rows = (
-                self.cursor.head_rows.item(some)
-                if type(some) is int
-                else self.cursor.head_rows[some]
-            )
+            rows = head_rows.item(some) if type(some) is int else head_rows[some]
             for path in self.finals:
                 column = self.columns[path]
                 writes.append(calling(copy_rows, column, rows, column, rows + 1))
