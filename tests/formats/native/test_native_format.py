@@ -99,8 +99,8 @@ def test_a_dataset_larger_than_memory_is_converted_and_sampled(tmp_path):
 
 
 def test_saving_and_loading_need_little_extra_memory(tmp_path):
-    buffer = feed(ep.Buffer(1000), [np.ones(50_000, np.uint8)] * 900)
-    ep.save(tmp_path / "warm.h5", 1)
+    buffer = feed(ep.Buffer(1000), [np.ones(250_000, np.uint8)] * 900)
+    ep.save(tmp_path / "warm.h5", np.random.default_rng(0))  # so that imports are not counted
     tracemalloc.start()
     ep.save(tmp_path / "buffer.h5", buffer)
     saving = tracemalloc.get_traced_memory()[1]
