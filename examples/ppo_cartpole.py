@@ -1,4 +1,4 @@
-"""PPO on CartPole, in PyTorch. It learns in about a minute on one core.
+"""PPO on CartPole, in PyTorch. It learns in under a minute on one core.
 
 The buffer leaves out Gymnasium's reset rows, and `gae` bootstraps through the time limit, so
 neither appears below. At the end it writes its curve to ppo_cartpole.png.
