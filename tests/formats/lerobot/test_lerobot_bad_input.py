@@ -170,6 +170,21 @@ def test_a_link_to_a_file_outside_the_folder_is_refused(v3, tmp_path):
     assert_refused(v3, VIDEO, "leads out")
 
 
+@pytest.mark.parametrize("name", ["videos", "data", "meta", VIDEO])
+def test_part_of_a_dataset_may_be_linked_to_another_disk(v3, tmp_path_factory, name):
+    expected, link = ep.load(v3).num_steps, v3 / name
+    link.symlink_to(link.rename(tmp_path_factory.mktemp("disk") / link.name))
+    assert len(np.asarray(ep.load(v3)["obs/images/top"].values)) == expected
+
+
+def test_a_linked_folder_does_not_open_the_way_to_other_files(v3, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("private")
+    (v3 / VIDEO).rename(elsewhere / "holiday.mp4")
+    (v3 / "link").symlink_to(elsewhere)
+    edit_info(v3, video_path="link/holiday.mp4")
+    assert_refused(v3, "link/holiday.mp4", "leads out")
+
+
 def test_wide_rows_are_refused_before_memory_is_given_to_them(v2):
     wide = {"dtype": "float64", "shape": [1000]}
     add_feature(v2, "wide", wide, lambda n: np.zeros((len(n), 1000)).tolist())

@@ -170,7 +170,7 @@ def test_text_is_read_bare_or_in_lists_of_one(root, as_stored):
 
 
 def test_long_text_is_not_repeated_for_each_row(root, monkeypatch):
-    monkeypatch.setattr("episodic.formats.layouts.lerobot.columns.LARGEST_TEXT_ARRAY", 100)
+    monkeypatch.setattr("episodic.formats.reading.new_columns.LARGEST_TEXT_ARRAY", 100)
     data = ep.load(root)
     assert_holds(data, range(4))
     assert data.sizes()["task"][0] < data.sizes()["task"][1] / 4

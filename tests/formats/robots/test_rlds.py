@@ -103,7 +103,8 @@ def test_only_the_shards_of_the_chosen_episodes_are_needed(tmp_path):
     [
         (lambda data: data[:-1], "cut short in record 1"),
         (lambda data: data[:5], "cut short in record 0"),
-        (lambda data: b"", "ends after 0 of its 2 records"),
+        (lambda data: b"", "is empty"),
+        (lambda data: write.record(example({})), "ends after 1 of its 2 records"),
         (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], "record 0 does not match"),
         (lambda data: b"\1" + data[1:], "length of record 0"),
         (lambda data: data + data, "goes on after the 2 records"),

@@ -194,12 +194,18 @@ def test_the_sample_of_umi_has_its_true_values():
         assert frames.mean((1, 2, 3)) == pytest.approx(means, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["data/image/2.0.0.0", "data/state"])
-def test_links_do_not_lead_out_of_the_store(tmp_path, name):
-    link = write.write_zarr(tmp_path / "store") / name
+def test_a_link_to_some_other_file_outside_the_store_is_refused(tmp_path):
+    link = write.write_zarr(tmp_path / "store") / "data/image/2.0.0.0"
     link.symlink_to(link.rename(tmp_path / "elsewhere"))
     with pytest.raises(ep.FormatError, match="leads out"):
         ep.load(tmp_path / "store")
+
+
+def test_an_array_may_be_linked_to_another_disk(tmp_path):
+    link = write.write_zarr(tmp_path / "store") / "data/image"
+    expected = values(ep.load(tmp_path / "store"), "obs/image")
+    link.symlink_to(link.rename(tmp_path / "elsewhere"))
+    assert (values(ep.load(tmp_path / "store"), "obs/image") == expected).all()
 
 
 def write_video(path, count):

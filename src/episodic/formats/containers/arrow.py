@@ -32,15 +32,6 @@ def pyarrow() -> Any:
     return pyarrow
 
 
-def require_content(path: pathlib.Path) -> bytes:
-    """The first bytes of a file, which must be neither empty nor a stand-in for the real one."""
-    with folders.opened(path) as file:
-        start = file.read(32)
-    if not start:
-        raise ValueError("the file is empty; download it again")
-    return start
-
-
 @contextlib.contextmanager
 def parquet_file(path: pathlib.Path, as_dictionary: bool = False) -> Iterator[Any]:
     """A ParquetFile, of which only the footer has been read.
@@ -49,7 +40,7 @@ def parquet_file(path: pathlib.Path, as_dictionary: bool = False) -> Iterator[An
     that are read from it, which then cannot take much more memory than the footer declares.
     """
     library = pyarrow()
-    require_content(path)
+    folders.require_content(path)
     with library.OSFile(str(path)) as file:  # given a name, pyarrow might take it for a URL
         try:
             opened = library.parquet.ParquetFile(file)
@@ -97,7 +88,7 @@ def read_table(
     as_dictionary: bool = False,
 ) -> Table:
     """A Parquet or Arrow IPC file, with all its columns, or with those of `names` that it has."""
-    if require_content(path).startswith(b"ARROW1"):
+    if folders.require_content(path).startswith(b"ARROW1"):
         require_room(path.stat().st_size, max_bytes)
         with pyarrow().OSFile(str(path)) as file:
             table = pyarrow().ipc.open_file(file).read_all()

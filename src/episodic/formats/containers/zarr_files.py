@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import pathlib
 import struct
@@ -13,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers import folders
+from episodic.formats.containers import folders, json_files
 from episodic.formats.errors import blaming
-from episodic.formats.layouts.lerobot.folder import Folder as DatasetFolder
 from episodic.formats.options import LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives.arrays import INT, Index, offsets_of
@@ -23,6 +21,7 @@ from episodic.storage.frames.blobs import ArrayBlobs, Blobs
 from episodic.storage.frames.files import FileBlobs
 
 DEEPEST = 32  # groups inside one another, and axes
+_USUAL_NAMES = r"\.z(array|group|attrs)|[0-9.]+"
 _LARGEST_JSON = 1 << 24  # bytes
 _LARGEST_POINTER = 1024  # bytes of a Git LFS pointer
 _ZIP_NAME_SIZES = struct.Struct("<26xHH")  # the header before a member, and then those two strings
@@ -66,7 +65,7 @@ class Files:
     def json(self, name: str) -> dict[str, Any]:
         content = self.read(name, _LARGEST_JSON)
         with blaming(name):
-            return dict(json.loads(content))
+            return dict(json_files.parsed(content))
 
     def attributes(self, group: str = "") -> dict[str, Any]:
         return self.json(f"{group}.zattrs") if self.size(f"{group}.zattrs") else {}
@@ -97,7 +96,7 @@ class Files:
 
 class Folder(Files):
     def __init__(self, path: pathlib.Path) -> None:
-        self._path, self._links = path, DatasetFolder(path)
+        self._path, self._links = path, folders.Folder(path, _USUAL_NAMES)
         self._groups: dict[str, str] = {}  # by their real paths
         self._checked_folders: set[str] = set()
 

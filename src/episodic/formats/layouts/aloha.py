@@ -64,7 +64,7 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     episodes = []
     for path in options.chosen(_files(evidence)):
         with blaming(path.name), Evidence(path) as file:
-            folders.require_real(path)
+            folders.require_content(path)
             episodes.append(_episode(file, options))
             _require_same_fields(episodes[0], episodes[-1])
     return Episodes.concatenate(episodes)

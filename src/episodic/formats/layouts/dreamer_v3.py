@@ -134,7 +134,7 @@ def _chains(files: list[pathlib.Path]) -> Iterator[list[Chunk]]:
 
 def _arrays(chunk: Chunk, action: str) -> Arrays:
     """Without the rows past the chunk's length, which the 2023 release leaves uninitialized."""
-    folders.require_real(chunk.path)
+    folders.require_content(chunk.path)
     arrays = npz.arrays(chunk.path, f"{chunk.path.name}:")
     fields.require(arrays, _REQUIRED, "a DreamerV3 chunk")
     if not nest.under(arrays, action):

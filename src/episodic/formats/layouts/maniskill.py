@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from episodic.formats.containers import folders
+from episodic.formats.containers import folders, json_files
 from episodic.formats.containers.hdf5 import Group, checked
 from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
@@ -39,11 +39,22 @@ def _is_pair(file: pathlib.Path) -> bool:
 
 def resembles(evidence: Evidence) -> bool:
     main = _main_file(evidence)
-    return main.is_hdf5 and main.hdf5.root.has_numbered("traj_")
+    if main.is_hdf5:
+        return main.hdf5.root.has_numbered("traj_")
+    return main is not evidence  # a pair whose data is not there, which `_root` explains
+
+
+def _root(main: Evidence) -> Group:
+    with blaming(main.path.name):
+        folders.require_content(main.path)
+    return main.hdf5.root
 
 
 def doubt(evidence: Evidence) -> str | None:
-    root = _main_file(evidence).hdf5.root
+    try:
+        root = _root(_main_file(evidence))
+    except ValueError as error:
+        return f"It may be in ManiSkill's layout, but see {error}."
     name = next(key for key in map(str, root) if _TRAJECTORY.fullmatch(key))
     group = root.open(name)
     if not isinstance(group, Group) or "actions" not in group:
@@ -58,7 +69,7 @@ def doubt(evidence: Evidence) -> str | None:
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     main = _main_file(evidence)
-    groups = grouped.episode_groups(main.hdf5.root, _TRAJECTORY.fullmatch, options)
+    groups = grouped.episode_groups(_root(main), _TRAJECTORY.fullmatch, options)
     step_keys: set[str | int] = set()
 
     def episodes() -> Iterator[grouped.Arrays]:
@@ -93,8 +104,7 @@ def _about(main: Evidence) -> dict[str, Any]:
     if not path.is_file():
         return {}
     with blaming(path.name):
-        folders.require_real(path)
-    return dict(main.json(path))
+        return dict(json_files.read(path))
 
 
 def _labels(entries: list[Any], names: list[str], options: LoadOptions) -> dict[str, Nest]:

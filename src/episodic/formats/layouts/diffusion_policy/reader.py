@@ -86,7 +86,9 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     if filmed := [path for path in wanted if path not in names]:
         times = options.read_one(Rows(zarr.ZarrArray(files, "data/timestamp"), runs))
         for path in filmed:
-            columns[path] = videos.column(evidence.path, cameras[path], chosen, times, lengths)
+            columns[path] = videos.column(
+                evidence.path, cameras[path], chosen, times, lengths, options
+            )
 
     others = options.read({path: zarr.ZarrArray(files, name) for path, name in labels.items()})
     per_episode = {p: a[chosen] for p, a in others.items() if a.shape[:1] == (len(offsets) - 1,)}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from episodic.formats.containers import arrow
 from episodic.formats.layouts.lerobot.info import INDEX_KEYS, Feature
 from episodic.formats.options import LoadOptions
-from episodic.formats.stored import Stored
+from episodic.formats.reading.new_columns import reserved_zeros, text_column
 from episodic.primitives.arrays import INT, Array, Index, offsets_of, ranges
 from episodic.primitives.extras import needing
 from episodic.primitives.runs import Runs
@@ -21,7 +20,6 @@ from episodic.storage.frames.blobs import ArrayBlobs, Blob
 from episodic.storage.frames.codecs import Codec
 from episodic.storage.frames.column import FrameColumn
 from episodic.storage.frames.images import Jpeg, Png
-from episodic.storage.frames.rows import RowStore
 from episodic.storage.frames.tiff import Tiff
 
 NUMBER_DTYPES = (
@@ -29,7 +27,6 @@ NUMBER_DTYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *(f"float{bits}" for bits in (16, 32, 64)),
 )
-LARGEST_TEXT_ARRAY = 1 << 28  # bytes, above which each distinct text is held only once
 _CODECS: dict[str, Codec] = {"PNG": Png(), "JPEG": Jpeg(), "TIFF": Tiff()}
 _CHANNELS = {"1": 1, "L": 1, "LA": 2, "P": 3, "RGB": 3, "RGBA": 4}  # of Pillow's modes with uint8
 _DEPTH_DTYPES = {"I": "uint16", "I;16": "uint16", "I;16B": "uint16", "F": "float32"}
@@ -49,7 +46,7 @@ class ColumnBuilder:
         raise NotImplementedError
 
     def _new(self, row_shape: tuple[int, ...], dtype: Any) -> Array:
-        return reserved(self.feature.key, (self._count, *row_shape), dtype, self._options)
+        return reserved_zeros(self.feature.key, (self._count, *row_shape), dtype, self._options)
 
 
 class Numbers(ColumnBuilder):
@@ -100,7 +97,7 @@ class Images(ColumnBuilder):
 
     def make_room(self, most_bytes: int) -> None:
         self._keys = self._new((), INT)
-        self._data = reserved(self.feature.key, (most_bytes,), np.uint8, self._options)
+        self._data = reserved_zeros(self.feature.key, (most_bytes,), np.uint8, self._options)
         self._sizes: list[Index] = []
         self._num_blobs = self._filled = 0
 
@@ -143,25 +140,6 @@ def _about_image(blob: Blob) -> tuple[Codec, tuple[int, ...], str]:
 def builder_for(feature: Feature, count: int, options: LoadOptions) -> ColumnBuilder:
     kind = {"image": Images, "string": Texts}.get(feature.dtype, Numbers)
     return kind(feature, count, options)
-
-
-def text_column(name: str, texts: Sequence[str], numbers: Index, options: LoadOptions) -> Any:
-    """Row i is `texts[numbers[i]]`. An array of text is as wide as the longest in every row, so
-    one that would be large becomes a column that looks its rows up."""
-    used = np.flatnonzero(np.bincount(numbers, minlength=len(texts)))
-    dtype = np.dtype(f"U{max(1, *(len(texts[number]) for number in used.tolist()))}")
-    distinct = reserved(name, (len(used),), dtype, options)
-    distinct[:] = [texts[number] for number in used.tolist()]
-    places = numbers if len(used) == len(texts) else used.searchsorted(numbers)
-    if len(numbers) * dtype.itemsize > LARGEST_TEXT_ARRAY:
-        return FrameColumn(places + 1, RowStore([distinct]))
-    return distinct.take(places, 0, reserved(name, (len(numbers),), dtype, options), "clip")
-
-
-def reserved(name: str, shape: tuple[int, ...], dtype: Any, options: LoadOptions) -> Array:
-    """A new array of zeros, if it fits within the limit."""
-    options.reserve([Stored(name, shape, np.dtype(dtype))])
-    return options.empty(shape, np.dtype(dtype))
 
 
 def whole_numbers(values: Array) -> Index:

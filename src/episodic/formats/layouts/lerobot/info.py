@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from episodic.formats.errors import blaming
-from episodic.formats.layouts.lerobot.folder import MOST_NESTING, Folder, checked_template
+from episodic.formats.layouts.lerobot.folder import Folder, checked_template
 from episodic.primitives.checks import whole_number
 from episodic.primitives.nest import Path
 
@@ -18,6 +18,7 @@ DONE, TRUNCATED, REWARD = "next.done", "next.truncated", "next.reward"
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _OUR_NAMES = ("obs", "final_obs", "terminated", "truncated", "task")
 _LONGEST_KEY = 255
+_MOST_KEY_PARTS = 32
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,9 @@ class Info:
 
 
 def _feature(key: str, entry: Any) -> Feature:
-    if len(key) > _LONGEST_KEY or key.count(".") >= MOST_NESTING:
+    if len(key) > _LONGEST_KEY or key.count(".") >= _MOST_KEY_PARTS:
         raise ValueError(
-            f"a feature's name may have {_LONGEST_KEY} characters and {MOST_NESTING} parts at most"
+            f"a feature's name has at most {_LONGEST_KEY} characters and {_MOST_KEY_PARTS} parts"
         )
     if not isinstance(entry, dict) or not isinstance(entry.get("dtype"), str):
         raise ValueError(f"the feature {key} has no dtype")

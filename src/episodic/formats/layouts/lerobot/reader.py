@@ -10,13 +10,14 @@ import numpy as np
 from episodic.formats.errors import blaming, printable
 from episodic.formats.evidence import Evidence
 from episodic.formats.layouts.lerobot.catalog import Catalog, read_catalog, read_tasks
-from episodic.formats.layouts.lerobot.columns import NUMBER_DTYPES, text_column
+from episodic.formats.layouts.lerobot.columns import NUMBER_DTYPES
 from episodic.formats.layouts.lerobot.folder import Folder
 from episodic.formats.layouts.lerobot.info import DONE, TRUNCATED, Feature, Info, field_paths
 from episodic.formats.layouts.lerobot.rows import RowReader
 from episodic.formats.layouts.lerobot.videos import video_column
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields
+from episodic.formats.reading.new_columns import text_column
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Index, offsets_of
 from episodic.primitives.checks import as_flags

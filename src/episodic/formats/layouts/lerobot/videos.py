@@ -10,21 +10,18 @@ import dataclasses
 
 import numpy as np
 
-from episodic.formats.containers.arrow import require_content
+from episodic.formats.containers.folders import require_content
+from episodic.formats.containers.mp4.camera import CameraVideos
 from episodic.formats.containers.mp4.reader import read_table
 from episodic.formats.errors import blaming
 from episodic.formats.layouts.lerobot.catalog import Catalog
-from episodic.formats.layouts.lerobot.columns import reserved
 from episodic.formats.layouts.lerobot.folder import Folder
 from episodic.formats.layouts.lerobot.info import Feature
 from episodic.formats.options import LoadOptions
-from episodic.formats.stored import Stored
+from episodic.formats.reading.new_columns import reserved_zeros
 from episodic.primitives.arrays import INT, Array, Index, offsets_of, ranges
 from episodic.storage.frames.column import FrameColumn
-from episodic.storage.frames.files import FileBlobs
-from episodic.storage.frames.store import distinct_keys, renumbered
-from episodic.storage.frames.video import Depth, VideoStore, needed_packets
-from episodic.storage.frames.video_decoder import Setup
+from episodic.storage.frames.video import Depth
 
 _ADVICE = "download it again, or leave out its episodes with episodes= or the camera with fields="
 _RATE_TOLERANCE = 0.1
@@ -33,31 +30,21 @@ _RATE_TOLERANCE = 0.1
 def video_column(
     folder: Folder, camera: Feature, episodes: Catalog, fps: float, options: LoadOptions
 ) -> FrameColumn:
-    """Only the index of each video is read. The store lists just the packets that are needed."""
+    """Only the index of each video is read."""
     offsets, (starts, stops) = offsets_of(episodes.lengths), episodes.video_times(camera.key)
-    keys = reserved(camera.key, (int(offsets[-1]),), INT, options)
-    paths, parts, count = [], [], 0
-    setups: dict[Setup, int] = {}
-    for number, (name, places) in enumerate(episodes.files(camera.key).items()):
-        paths.append(folder.file(name, _ADVICE))
+    keys = reserved_zeros(camera.key, (int(offsets[-1]),), INT, options)
+    videos = CameraVideos(camera.key, options)
+    for name, places in episodes.files(camera.key).items():
+        path = folder.file(name, _ADVICE)
         with blaming(name):
-            require_content(paths[-1])
-            table = read_table(paths[-1])
+            require_content(path)
+            table = read_table(path)
             shown, own = table.shown_packets(), episodes.take(np.array(places))
             times = _Times(table.seconds[shown], starts[places], stops[places], fps)
-            own_keys = shown[ranges(times.first_frames(own, options), own.lengths)] + 1
-        kept, leads = needed_packets(distinct_keys([own_keys]), table.leads())
-        keys[ranges(offsets[places], own.lengths)] = count + renumbered(own_keys, kept)
-        count += len(kept)
-        numbers = np.array([setups.setdefault(setup, len(setups)) for setup in table.setups])
-        where = (np.full(len(kept), number), table.offsets[kept - 1], table.sizes[kept - 1])
-        parts.append((*where, leads, numbers[table.setup_numbers[kept - 1]]))
-        options.reserve([Stored(camera.key, (len(parts[-1]), len(kept)), INT)])
-    files, packet_offsets, sizes, leads, setup_numbers = map(np.concatenate, zip(*parts))
+            packets = shown[ranges(times.first_frames(own, options), own.lengths)]
+        keys[ranges(offsets[places], own.lengths)] = videos.add(path, table, packets)
     with blaming(camera.key):
-        packets = FileBlobs(paths, files, packet_offsets, sizes)
-        store = VideoStore(packets, leads, list(setups), setup_numbers, _depth_of(camera))
-    return FrameColumn(keys, store)
+        return FrameColumn(keys, videos.store(_depth_of(camera)))
 
 
 @dataclasses.dataclass

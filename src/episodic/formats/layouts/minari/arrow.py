@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers import arrow, folders
+from episodic.formats.containers import arrow, json_files
 from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
 from episodic.formats.layouts.minari import reader
@@ -44,8 +44,7 @@ def _data_folder(evidence: Evidence) -> Evidence | None:
 
 def _metadata(folder: Evidence) -> dict[str, Any]:
     with blaming(_METADATA):
-        folders.require_real(folder.path / _METADATA)
-    content = folder.json(_METADATA)
+        content = json_files.read(folder.path / _METADATA)
     return dict(content) if isinstance(content, dict) else {}
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.layouts.lerobot.columns import reserved, text_column
 from episodic.formats.layouts.rlds.collecting import Collector, Numbers, Pictures, Tensors, Texts
 from episodic.formats.layouts.rlds.features import Feature
 from episodic.formats.layouts.rlds.shards import Split
 from episodic.formats.options import LoadOptions
+from episodic.formats.reading.new_columns import reserved_zeros, text_column
 from episodic.formats.stored import Stored
 from episodic.primitives.arrays import INT, Array, Index, offsets_of
 from episodic.storage.frames.blob_store import BlobStore
@@ -191,7 +191,7 @@ class ColumnBuilder:
         self._options.reserve([Stored(self.feature.key, shape, dtype)])
 
     def _zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return reserved(self.feature.key, shape, dtype, self._options)
+        return reserved_zeros(self.feature.key, shape, dtype, self._options)
 
 
 def _collector(key: str, feature: Feature, options: LoadOptions) -> Collector:

@@ -4,17 +4,20 @@ ever compared with fixed strings."""
 from __future__ import annotations
 
 import json
+import pathlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from episodic.formats.containers import json_files
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT
 from episodic.primitives.nest import Path
 
 DEEPEST = 32  # levels of the tree
+_DEEPEST_JSON = 5 * DEEPEST  # each level of the tree takes several
 MOST_AXES = 16
 Shape = tuple[int | None, ...]  # None is a size that varies
 
@@ -57,7 +60,8 @@ class Feature:
         return nest.name_of(self.path)
 
 
-def features_of(tree: Any) -> list[Feature]:
+def read_features(path: pathlib.Path) -> list[Feature]:
+    tree = json_files.read(path, _DEEPEST_JSON)
     features = list(_leaves(tree, (), (), 0))
     if len({feature.key for feature in features}) < len(features):
         raise ValueError("two of its features have the same key")

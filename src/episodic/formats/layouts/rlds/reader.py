@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from episodic.formats.containers import folders
+from episodic.formats.containers import json_files
 from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
 from episodic.formats.layouts.rlds import last_row as last_rows
 from episodic.formats.layouts.rlds.columns import ColumnBuilder, suffixes_of
-from episodic.formats.layouts.rlds.features import Feature, features_of
+from episodic.formats.layouts.rlds.features import Feature, read_features
 from episodic.formats.layouts.rlds.shards import Record, Split
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields
@@ -62,12 +62,10 @@ def read(
     folder, *later = _folders(evidence)
     if later:
         raise ValueError(f"it holds several versions; pass the folder of one, such as {later[-1]}")
-    for name in _FILES:
-        with blaming(name):
-            folders.require_real(folder / name)
-    tree, info = (evidence.json(folder / name) for name in _FILES)
     with blaming("features.json"):
-        steps, labels = _named(features_of(tree))
+        steps, labels = _named(read_features(folder / "features.json"))
+    with blaming("dataset_info.json"):
+        info = dict(json_files.read(folder / "dataset_info.json"))
     shards = Split(folder, info, split)
     if split is None and len(shards.names) > 1:
         options.note(

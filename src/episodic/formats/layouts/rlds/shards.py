@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodic.formats.containers import tf_example, tfrecord
+from episodic.formats.containers.folders import Folder
 from episodic.formats.errors import blaming
-from episodic.formats.layouts.lerobot.folder import Folder
 from episodic.primitives.arrays import INT, Index, offsets_of
 from episodic.storage.frames.joining import equal_runs
 
 MOST_EPISODES = 1 << 24  # in a split
+_USUAL_NAMES = r".*\.tfrecord.*"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
@@ -45,7 +46,8 @@ class Split:
                 f"it has no split {name!r}; pass one of {self.names} as split=, and choose a part "
                 "of it with episodes="
             )
-        self.name, self._folder, self._dataset = name, Folder(folder), str(info["name"])
+        self.name, self._dataset = name, str(info["name"])
+        self._folder = Folder(folder, _USUAL_NAMES)
         self._template = splits[name].get("filepathTemplate") or _TEMPLATE
         self._counts = [int(count) for count in splits[name].get("shardLengths", [])]
         self.num_episodes = sum(self._counts)
