@@ -17,7 +17,7 @@ FRAMEWORKS = {
     "tensordict",
     "torch",
 }
-_BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
+_BLOCK = re.compile(r"```py(?:thon)?\n(.*?)```", re.DOTALL)
 
 
 def current_pages():
@@ -72,7 +72,7 @@ def with_code(pages, frameworks):
 
 def run_text(text, folder):
     """Run a page's blocks as one program in `folder`, and return how many there are."""
-    (folder / "page.md").write_text(before_ray(text), "utf-8")
+    (folder / "page.md").write_text(before_ray(text).replace("```py\n", "```python\n"), "utf-8")
     return run_page(folder / "page.md", folder)
 
 
@@ -81,7 +81,7 @@ def run_section(page, heading, **replaced):
     The `replaced` variables take the place of those that the opening blocks made."""
     opening, *sections = before_ray((ROOT / page).read_text("utf-8")).split("\n## ")
     (section,) = (text for text in sections if text.startswith(f"{heading}\n"))
-    variables = {}
+    variables = {"__name__": "__main__"}
     exec("\n".join(_BLOCK.findall(opening)), variables)
     variables.update(replaced)
     exec("\n".join(_BLOCK.findall(section)), variables)

@@ -1,4 +1,4 @@
-"""The values that each block of docs/recipes-frameworks.md gives."""
+"""The values that each block of docs/recipes-frameworks.md gives, and LeRobot's recipe."""
 
 import gymnasium as gym
 import numpy as np
@@ -111,3 +111,11 @@ def test_each_pettingzoo_agent_has_its_own_steps():
         stored = sampler.get(sampler.ids())
         for name, expected in zip(("obs", "next_obs", "reward", "terminated"), zip(*steps)):
             assert_array_equal(stored[name], expected)
+
+
+def test_lerobots_keys_come_through_dataloader_workers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    batch = run_section("docs/lerobot.md", "A batch for Diffusion Policy or ACT")["batch"]
+    top = batch["observation.images.top"]
+    assert top.shape[1:] == (2, 3, 32, 48) and top.dtype == torch.float32
+    assert batch["task"][0] == "pick up the pear"
