@@ -12,6 +12,7 @@ from episodic.storage.frames.settings import Frames
 
 if TYPE_CHECKING:
     from episodic import bandits, metrics
+    from episodic.formats.appending import append
     from episodic.formats.loading import load
     from episodic.formats.saving import save
     from episodic.formats.scores import normalized_score
@@ -46,6 +47,7 @@ __all__ = [
     "Transitions",
     "WholeEpisodes",
     "Windows",
+    "append",
     "bandits",
     "gae",
     "load",
@@ -67,6 +69,7 @@ _ON_FIRST_USE = {  # to keep `import episodic` quick
     "Transitions": "sampling.views.transitions",
     "WholeEpisodes": "sampling.views.whole",
     "Windows": "sampling.views.windows",
+    "append": "formats.appending",
     "bandits": "bandits",
     "gae": "sampling.advantages",
     "load": "formats.loading",

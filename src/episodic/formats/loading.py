@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import errno
+import itertools
 import os
 import pathlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from episodic.formats import detection
-from episodic.formats.errors import blaming
+from episodic.formats.errors import FormatError, blaming
 from episodic.formats.evidence import Evidence
+from episodic.formats.native import many_files
 from episodic.formats.options import LoadOptions
-from episodic.formats.table import READABLE
+from episodic.formats.table import FORMATS, READABLE
 from episodic.primitives.checks import checked_names
 from episodic.sources.episodes import Episodes
 
@@ -35,7 +38,8 @@ def load(
     verify: bool = False,
     folder: Location | None = None,
 ) -> Any:
-    """`Episodes` from a dataset, or whatever `save` was given. A list of datasets is joined.
+    """`Episodes` from a dataset, or whatever `save` was given. A list of datasets is joined, and
+    so are the files that `append` has added to a folder.
 
     - `format`: a name such as "d4rl", for a file whose content does not settle it.
     - `fields`: the names or paths to read. The flags are always kept.
@@ -71,7 +75,7 @@ def load(
     }
     if isinstance(path, str | os.PathLike):
         return read(path, options, given)
-    return _read_joined(path, options, given)
+    return _read_joined(list(path), options, given)
 
 
 def read(
@@ -104,18 +108,35 @@ def read(
         return value if options.arrangement is None else value[options.arrangement]
 
 
-def _read_joined(
-    paths: Iterable[Location], options: LoadOptions, given: Mapping[str, Any]
-) -> Episodes:
-    """The datasets one after another. `episodes` counts through them all."""
-    of_all = LoadOptions(episodes=options.episodes)
-    options.episodes = None
-    datasets = []
-    for path in paths:
-        datasets.append(read(path, options, given))
-        if not isinstance(datasets[-1], Episodes):
-            raise ValueError(f"{path} does not hold one Episodes, so it cannot be joined to others")
-    if not datasets:
+def _read_joined(paths: list[Location], options: LoadOptions, given: Mapping[str, Any]) -> Episodes:
+    """The datasets one after another. `episodes` counts through them all.
+
+    In a list of several formats, each path gets the options of its own.
+    """
+    if not paths:
         raise ValueError("the list of paths is empty")
+    may_be_ours = options.format in (None, "episodic")
+    are_ours = [may_be_ours and many_files.is_ours(os.path.expanduser(path)) for path in paths]
+    asked = {name: value for name, value in given.items() if value is not None}
+    mmap, verify = "mmap" in asked, "verify" in asked
+    is_one_run = all(are_ours)
+    of_each = dataclasses.replace(options, episodes=options.episodes if is_one_run else None)
+    datasets, formats = [], {"episodic"} if any(are_ours) else set()
+    for is_ours, run in itertools.groupby(zip(paths, are_ours), lambda pair: pair[1]):
+        names = [os.path.expanduser(path) for path, _ in run]
+        if is_ours:
+            datasets.append(many_files.read(names, names, of_each, mmap, verify))
+            continue
+        for name in names:
+            of_each.format = options.format
+            datasets.append(read(name, of_each, {"keys": asked.get("keys")}, asked))
+            formats.add(of_each.format_read)
+            if not isinstance(datasets[-1], Episodes):
+                raise ValueError(f"{name} does not hold one Episodes, so it cannot be joined")
+    taken = {name for each in FORMATS if each.name in formats for name in each.read_options}
+    for name in asked.keys() - (taken - {"folder"}):
+        raise FormatError(f"{name}= does not apply to a list of {' and '.join(sorted(formats))}")
+    if is_one_run:
+        return datasets[0]
     data = Episodes.concatenate(datasets)
-    return data if of_all.episodes is None else data[of_all.chosen_indices(len(data))]
+    return data if options.episodes is None else data[options.chosen_indices(len(data))]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from episodic.primitives.arrays import Array
-from episodic.primitives.mapped import by_reference, mapped_file_of
+from episodic.primitives.mapped import by_reference, mapped_file_of, verify_mapped
 from episodic.primitives.pieces import Pieces
 
 State: TypeAlias = dict[str, Any]
@@ -75,6 +75,8 @@ def in_memory(value: Any) -> Any:
     def detached(part: Any) -> Any:
         if not isinstance(part, Saveable):
             is_mapped = isinstance(part, np.ndarray) and mapped_file_of(part) is not None
+            if is_mapped:
+                verify_mapped(part)
             return part.copy() if is_mapped or isinstance(part, Pieces) else part
         if id(part) not in made:
             made[id(part)] = (part, restored(type(part), _map_values(detached, part.state())))

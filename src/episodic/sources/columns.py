@@ -7,6 +7,7 @@ these functions take a *group*: the column, then its final observations if it ha
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -17,13 +18,14 @@ from episodic.primitives.mapped import verify_mapped
 from episodic.primitives.nest import Path
 from episodic.primitives.runs import Runs
 from episodic.storage.frames.column import FrameColumn, compacted, stored_bytes
+from episodic.storage.frames.file_ranges import FileRanges
 from episodic.storage.frames.rows import RowStore
 
 Column: TypeAlias = Any  # an array, or a FrameColumn, which looks like one
 Group: TypeAlias = list[Column]
 
 ALWAYS_ARRAYS = ("reward", "discount", "terminated", "truncated")  # views compute with these
-_NARROW = 16  # bytes of a row, up to which a key for it would save too little
+NARROW = 16  # bytes of a row, up to which a key for it would save too little
 
 
 def groups_of(columns: dict[Path, Column], finals: dict[Path, Column]) -> dict[Path, Group]:
@@ -54,7 +56,8 @@ def chosen(path: Path, group: Group, runs: Runs, count: int, episodes: Index) ->
     if _stays_in_place(path, group[0]):
         group = on_one_store(group)
     else:
-        verify_mapped(group[0])
+        for column in group:
+            verify_mapped(column)
     picked = [runs.gather(keys_or_values(group[0]), count)]
     picked += [keys_or_values(finals).take(episodes, 0) for finals in group[1:]]
     return _like(group[0], picked)
@@ -79,9 +82,9 @@ def _like(template: Column, arrays: list[Array]) -> Group:
 
 def _stays_in_place(path: Path, column: Column) -> bool:
     """Whether rows are chosen and joined by their keys: those of frames, and wide mapped ones."""
-    if isinstance(column, FrameColumn):
+    if isinstance(column, FrameColumn | FileRanges):
         return True
-    if path[0] in ALWAYS_ARRAYS or row_bytes(column) <= _NARROW:
+    if path[0] in ALWAYS_ARRAYS or row_bytes(column) <= NARROW:
         return False
     while isinstance(column, np.ndarray) and not isinstance(column, np.memmap):
         column = column.base
@@ -98,10 +101,13 @@ def _keys_on_one_store(columns: Sequence[Column]) -> tuple[FrameColumn, list[Arr
     """A column of the shared store, and the keys there of each of `columns`."""
     layouts = {(c.stack_axis, c.dtype) for c in columns if isinstance(c, FrameColumn)}
     dtype = functools.reduce(np.promote_types, {column.dtype for column in columns})
-    if len(layouts) != 1 or next(iter(layouts))[1] != dtype:
+    is_stacked = any(stack_axis is not None for stack_axis, _ in layouts)
+    has_unread_stacks = is_stacked and any(isinstance(column, FileRanges) for column in columns)
+    if len(layouts) != 1 or next(iter(layouts))[1] != dtype or has_unread_stacks:
         store = RowStore(columns)  # they agree on nothing smaller than a whole row
-        offsets = offsets_of(np.array([len(column) for column in columns]))
-        keys = np.split(np.arange(1, store.count + 1), offsets[1:-1])
+        offsets = offsets_of(np.array([len(column) for column in columns])).tolist()
+        every_key = np.arange(1, store.count + 1)
+        keys = [every_key[start:stop] for start, stop in itertools.pairwise(offsets)]
         return FrameColumn(keys[0], store), keys
 
     from episodic.storage.frames.joined import joined_store  # here, since it is slow to import

@@ -11,6 +11,7 @@ import numpy as np
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Array, Index, read_only
 from episodic.primitives.checks import as_array, as_flags, as_integers, conform, with_shape
+from episodic.primitives.mapped import verify_mapped
 from episodic.primitives.nest import Path
 from episodic.sources.columns import ALWAYS_ARRAYS, Column, Group, keys_or_values, on_one_store
 from episodic.storage.frames.column import FrameColumn
@@ -105,6 +106,7 @@ def _with_finals(name: str, column: Column, given: Column, offsets: Index, known
         column, given = on_one_store([column, given])
     final = keys_or_values(given)
     if not known.all():
+        verify_mapped(final)
         final = final.copy()
         final[~known] = keys_or_values(column).take(last[~known], 0)
     return [column, column.with_keys(final) if has_frames else final]

@@ -18,6 +18,7 @@ from episodic.sources import assemble, episode_checks
 from episodic.sources import columns as column_groups
 from episodic.sources import per_episode as episode_values
 from episodic.sources.columns import Column, Group
+from episodic.sources.concatenating import Member
 from episodic.sources.episode_checks import by_path, frozen, require_valid_discount
 from episodic.storage.fixed import FixedStore
 from episodic.storage.frames.column import FrameColumn
@@ -28,7 +29,7 @@ from episodic.storage.store import Store
 class EpisodeTable(Saveable):
     """The base of `Episodes`: checked, read-only columns, and the tables of their episodes."""
 
-    mappable = ("steps",)
+    mappable = ("steps", "final")
 
     def __init__(
         self,
@@ -83,6 +84,11 @@ class EpisodeTable(Saveable):
 
     def state(self) -> State:
         return self._state({p: column_groups.for_saving(g) for p, g in self._groups.items()})
+
+    def as_member(self) -> Member:
+        """For joining it to other datasets."""
+        tables = (self._known, self._first_timesteps, self._after_terminal)
+        return Member(self._groups, self.lengths, *tables, self._per_episode, self.metadata)
 
     def _state(self, groups: dict[Path, Group]) -> State:
         columns, finals = column_groups.ungrouped(groups)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, offsets_of
+from episodic.primitives.arrays import Array, Index
 from episodic.primitives.checks import checked_names, real_number
 from episodic.primitives.nest import Nest, Path
 from episodic.primitives.ragged import Ragged, chosen_rows, elements_of
@@ -20,6 +20,7 @@ from episodic.sources import columns as column_groups
 from episodic.sources import per_episode as episode_values
 from episodic.sources.boundaries import require_no_hidden_ends
 from episodic.sources.columns import Group
+from episodic.sources.concatenating import joined_state
 from episodic.sources.episode_checks import by_path, require_valid_discount
 from episodic.sources.episode_table import EpisodeTable
 from episodic.sources.rlds import rlds_episode
@@ -99,24 +100,12 @@ class Episodes(EpisodeTable):
 
         Frames and the wide fields of mapped data stay where they are.
         """
-        listed = list(datasets)
-        filled = [data for data in listed if len(data)] or listed[:1]
-        if not filled:
+        members = [data.as_member() for data in datasets]
+        if not members:
             return cls({}, np.zeros(1, np.int64))
-        assemble.require_same_layout([data._columns for data in filled], "dataset")
-        groups = {
-            path: column_groups.joined(path, [data._groups[path] for data in filled])
-            for path in filled[0]._groups
-        }
-        return filled[0]._with(
-            groups,
-            offsets=offsets_of(np.concatenate([data.lengths for data in filled])),
-            final_known=np.concatenate([data._known for data in filled]),
-            first_timesteps=np.concatenate([data._first_timesteps for data in filled]),
-            after_terminal=np.concatenate([data._after_terminal for data in filled]),
-            per_episode=nest.unflatten(episode_values.joined([d._per_episode for d in filled])),
-            metadata=assemble.shared_metadata([data.metadata for data in filled]),
-        )
+        names = [f"dataset {number}" for number in range(len(members))]
+        joined: Episodes = restored(Episodes, joined_state(members, names))
+        return joined
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, {self.num_steps} steps, fields={self.fields})"

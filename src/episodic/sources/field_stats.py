@@ -24,7 +24,7 @@ def field_stats(name: str, column: Column) -> dict[str, Array]:
     if column.dtype.kind not in "biuf" or len(column) == 0:
         what = "no steps" if len(column) == 0 else f"the dtype {column.dtype}"
         raise ValueError(f"{name} has {what}, so it has no statistics; leave it out")
-    channel_axis = _channel_axis(column)
+    channel_axis = channel_axis_of(column)
     blocks: Iterable[Array]
     if channel_axis is None:
         shape, count = column.shape[1:], len(column)
@@ -40,7 +40,7 @@ def field_stats(name: str, column: Column) -> dict[str, Array]:
     return {key: values.astype(dtype).reshape(shape) for key, values in stats.items()}
 
 
-def _channel_axis(column: Column) -> int | None:
+def channel_axis_of(column: Column) -> int | None:
     """The column's axis of channels, which is one past the last for grey images. None for
     values that are not images."""
     row, is_encoded = column.shape[1:], isinstance(column, FrameColumn)

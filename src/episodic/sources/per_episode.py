@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
-
-import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.checks import as_array
 from episodic.primitives.nest import Nest, Path
-from episodic.sources.assemble import require_same_layout
 from episodic.sources.episode_checks import frozen
 
 READ_ONLY = "per_episode is read-only; use data = data.with_per_episode(name=values)"
@@ -33,13 +30,6 @@ def checked(per_episode: Mapping[str, Nest], count: int) -> dict[Path, Array]:
             )
         columns[path] = frozen(array)
     return columns
-
-
-def joined(groups: Sequence[dict[Path, Array]]) -> dict[Path, Array]:
-    """The values that every dataset has, one dataset after another."""
-    paths = [path for path in groups[0] if all(path in group for group in groups)]
-    require_same_layout([{path: group[path] for path in paths} for group in groups], "dataset")
-    return {path: np.concatenate([group[path] for group in groups]) for path in paths}
 
 
 class ReadOnlyDict(dict[str, Nest]):

@@ -9,6 +9,7 @@ from typing import Any
 from episodic.formats.native import frameworks
 from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import generator_from
+from episodic.storage.frames.rows import column_of
 
 _MAPPINGS: dict[str, Any] = {
     "dict": dict,
@@ -17,11 +18,16 @@ _MAPPINGS: dict[str, Any] = {
 }
 
 
-def decode(node: Any, array_at: Callable[[int], Any], object_at: Callable[[int], Any]) -> Any:
-    """The value of a node, given the arrays and the objects by their numbers."""
+def decode(
+    node: Any,
+    array_at: Callable[[int], Any],
+    object_at: Callable[[int], Any],
+    linked: Callable[[str, Any], Any],
+) -> Any:
+    """The value of a node, given the arrays and the objects by their numbers, and links by tag."""
 
     def value_of(child: Any) -> Any:
-        return decode(child, array_at, object_at)
+        return decode(child, array_at, object_at, linked)
 
     def values_of(children: dict[str, Any]) -> dict[str, Any]:
         return {key: value_of(child) for key, child in children.items()}
@@ -36,6 +42,10 @@ def decode(node: Any, array_at: Callable[[int], Any], object_at: Callable[[int],
             return array_at(content)[()]
         case "object":
             return object_at(content)
+        case "link" | "link_bytes":
+            return linked(tag, content | {"ranges": value_of(content["ranges"])})
+        case "joined":
+            return column_of([value_of(child) for child in content])
         case "bytes":
             return bytes.fromhex(content)
         case "list":
@@ -75,7 +85,9 @@ def references(node: Any) -> Iterator[tuple[str, int]]:
         case "array" | "scalar" | "object":
             yield ("object" if tag == "object" else "array"), content
             return
-        case "list" | "tuple":
+        case "link" | "link_bytes":
+            children = [content["ranges"]]
+        case "list" | "tuple" | "joined":
             children = content
         case "dict" | "ragged" | "generator":
             children = content.values()

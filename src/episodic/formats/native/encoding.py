@@ -12,10 +12,13 @@ import numpy as np
 
 from episodic.formats.native import classes, frameworks
 from episodic.formats.native.layout import ARRAY_KINDS, VERSION
+from episodic.formats.native.links import Linker
 from episodic.primitives.arrays import Array
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.ragged import Ragged
-from episodic.primitives.state import Saveable, generator_state
+from episodic.primitives.state import Saveable, State, generator_state
+from episodic.storage.frames.blobs import Blobs
+from episodic.storage.frames.file_ranges import FileRanges, PiecesOf
 
 _LONGEST_LABEL = 1000  # characters of one key in a dataset's name
 
@@ -26,11 +29,14 @@ class Encoder:
     `name` is always the value's place in the HDF5 file, such as "/sampler/source/steps".
     """
 
-    def __init__(self, hold: Callable[[AbstractContextManager[Any]], None]) -> None:
+    def __init__(
+        self, hold: Callable[[AbstractContextManager[Any]], None], linker: Linker | None = None
+    ) -> None:
         self.arrays: dict[str, Array | Pieces] = {}  # by name, in the manifest's order
         self._objects: list[dict[str, Any]] = []
         self._seen: dict[int, tuple[int, Any]] = {}  # by id: its number, and it, to keep the id
-        self._hold = hold
+        self._hold, self._linker = hold, linker
+        self._may_link = False  # true inside the entries of a state that hold a dataset's data
 
     def manifest(self, value: Any) -> dict[str, Any]:
         try:
@@ -84,7 +90,21 @@ class Encoder:
             return self._tensor(value, name)
         if isinstance(value, np.generic):
             return {"scalar": self._array(np.asarray(value), name)}
+        if self._linker and self._may_link and (parts := self._linker.parts_of(value)):
+            holds_blobs = isinstance(value, PiecesOf) and isinstance(value.source, Blobs)
+            return self._linked(self._linker, parts, name, "link_bytes" if holds_blobs else "link")
         return {"array": self._array(value, name)}
+
+    def _linked(self, linker: Linker, parts: list[FileRanges | Pieces], name: str, tag: str) -> Any:
+        nodes: list[Any] = []
+        for at, part in enumerate(parts):
+            if isinstance(part, FileRanges):
+                ranges = {"array": self._array(linker.table_of(part), f"{name}/ranges {at}")}
+                about = {"dtype": part.dtype.str, "shape": [int(size) for size in part.shape]}
+                nodes.append({tag: about | {"ranges": ranges}})
+            else:
+                nodes.append({"array": self._array(part, f"{name}/rows {at}")})
+        return nodes[0] if len(nodes) == 1 else {"joined": nodes}
 
     def _array(self, array: Array | Pieces, name: str) -> int:
         if array.dtype.kind not in ARRAY_KINDS:
@@ -147,11 +167,21 @@ class Encoder:
             if not is_generator:
                 self._hold(value.guard())
             state = generator_state(value) if is_generator else value.state()
-            entry["state"] = self._entries(state, name)
+            if tag == "VideoStore":  # these pieces say where the packets lie
+                state["data"] = value.packets.as_pieces()
+            entry["state"] = self._state(state, name, () if is_generator else value.mappable)
         number = self._seen[identity][0]
         if "state" not in self._objects[number]:
             raise ValueError(f"{name} is the object that holds it, so it cannot be saved")
         return {"object": number}
+
+    def _state(self, state: State, name: str, linkable: tuple[str, ...]) -> dict[str, Any]:
+        outside, nodes = self._may_link, {}
+        for at, (key, item) in enumerate(state.items()):
+            self._may_link = key in linkable
+            nodes[key] = self._encode(item, _below(name, key, at))
+        self._may_link = outside
+        return nodes
 
 
 def _is_plain_key(key: Any) -> bool:

@@ -13,9 +13,11 @@ import numpy as np
 from episodic.formats.errors import blaming
 from episodic.formats.native import format_1, layout
 from episodic.formats.native.checksums import bytes_of, checksum_of, checksum_while, joined
-from episodic.primitives.arrays import Array
+from episodic.primitives.arrays import INT, Array
 from episodic.primitives.mapped import MappedBytes, Unverified
 from episodic.primitives.pieces import Unread
+from episodic.storage.frames.file_ranges import FileRanges
+from episodic.storage.frames.known_file import KnownFile
 
 _READ_SIZE = 1 << 22  # bytes, of what is read only to be verified
 
@@ -63,11 +65,22 @@ class FileArray(Unread):
 
     def map(self, whole_file: MappedBytes) -> Array:
         """A view of the file. If `verify` has not been called, `verify_mapped` will do its work."""
-        if not self._is_verified:
-            name, stop = f"{whole_file.filename}: {self.name}", self._offset + self.nbytes
-            verify = functools.partial(_verify_bytes, name, self.checksum_of, self._checksum)
-            whole_file.unverified.append(Unverified(self._offset, stop, verify))
+        whole_file.unverified += self.unverified(str(whole_file.filename))
         return np.ndarray(self.shape, self.dtype, whole_file, self._offset)
+
+    def in_place(self, file: KnownFile) -> FileRanges:
+        """`map` for a file that is to be neither open nor mapped."""
+        file.unverified += self.unverified(file.path)
+        table = np.array([[0, self._offset, self.nbytes]], INT)
+        return FileRanges([file], table, self.shape, self.dtype)
+
+    def unverified(self, path: str) -> list[Unverified]:
+        """What it takes to verify the array later, unless that has been done."""
+        if self._is_verified or not self.nbytes:
+            return []
+        name = f"{path}: {self.name}"
+        verify = functools.partial(_verify_bytes, name, self.checksum_of, self._checksum)
+        return [Unverified(self._offset, self._offset + self.nbytes, verify)]
 
     def verify(self) -> None:
         """Refuse the array if any of it is damaged, whichever parts were read."""

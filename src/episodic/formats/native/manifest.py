@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ class Manifest:
     version: int
     root: Any
     objects: list[dict[str, Any]]
+    links: list[dict[str, Any]]  # the records of the files that it links to
 
     def state_of(self, number: int) -> dict[str, Any]:
         """The nodes of an object's state, by name."""
@@ -51,10 +52,10 @@ class Manifest:
             nodes += [self.state_of(number).get(name) for name in names]
         return _plain_arrays(nodes).union(*(self.field_arrays(n, "steps") for n in datasets))
 
-    def field_arrays(self, number: int, name: str) -> list[int]:
-        """The arrays in a source's "steps" or "final", without the flags."""
+    def field_arrays(self, number: int, name: str, without: Collection[str] = _FLAGS) -> list[int]:
+        """The arrays in a source's "steps" or "final", but for some fields."""
         entries = self.state_of(number)[name]["dict"]
-        return sorted(_plain_arrays(entries[field] for field in entries if field not in _FLAGS))
+        return sorted(_plain_arrays(entries[field] for field in entries if field not in without))
 
     def keep_fields(self, wanted: Callable[[Iterable[Path]], list[Path]]) -> None:
         """Drop the fields of the file's one dataset that `wanted` leaves out."""

@@ -10,15 +10,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from episodic.formats.native import classes, format_1, layout
+from episodic.formats.native import classes, format_1, layout, linked_files
 from episodic.formats.native.decoding import decode
 from episodic.formats.native.file_array import FileArray, Format1Array
+from episodic.formats.native.links import Links
 from episodic.formats.native.manifest import Manifest
 from episodic.formats.options import LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives.arrays import Array
-from episodic.primitives.mapped import map_open_file
+from episodic.primitives.mapped import Unverified, map_open_file
 from episodic.primitives.state import State, generator_from, in_memory, restored
+from episodic.sources.columns import ALWAYS_ARRAYS, NARROW
+from episodic.sources.concatenating import Member
+from episodic.sources.episodes import Episodes
+from episodic.storage.frames.known_file import KnownFile
 
 _WORTH_A_READ = 512  # bytes; narrower final observations are read together, not one by one
 
@@ -38,10 +43,11 @@ def read(
             manifest.keep_fields(options.wanted)
         # To read only some episodes, all are mapped, and those are copied.
         copies_some = options.episodes is not None and not mmap
-        mappable = manifest.mappable_arrays() if mmap or copies_some else set()
+        mappable = _mappable(manifest, arrays) if mmap or copies_some else set()
         options.reserve(_described(arrays[number]) for number in manifest.arrays() - mappable)
 
-        loader = _Loader(manifest, arrays, folder)
+        links = _links(path, manifest, options, may_map=True, verify=verify or not mmap)
+        loader = _Loader(manifest, arrays, options, links, folder)
         if mappable:
             whole_file = map_open_file(file)
             for number in sorted(mappable):
@@ -52,16 +58,85 @@ def read(
 
     if options.episodes is None:
         return value
-    chosen = options.chosen_indices(len(value))
-    if not copies_some:
-        return value[chosen]
-    fraction = value.lengths[chosen].sum() / max(value.num_steps, 1)
-    options.reserve(_described(arrays[number], fraction) for number in mappable)
-    return in_memory(value[chosen])
+    chosen = value[options.chosen_indices(len(value))]
+    return copied_to_memory(chosen, options) if copies_some else chosen
 
 
-def _described(array: FileArray, fraction: float = 1) -> Stored:
-    return Stored(array.name, (int(array.nbytes * fraction),), np.dtype(np.uint8))
+def read_member(path: str, options: LoadOptions, may_map: bool, verify: bool) -> Member:
+    """A file's one dataset, to be joined to others. Its wide fields and its frames stay in it."""
+    with open(path, "rb") as file:
+        manifest, arrays = _structure(file, options)
+        if not manifest.is_one_dataset():
+            raise ValueError("it does not hold one Episodes, so it cannot be joined to others")
+        if options.fields is not None:
+            manifest.keep_fields(options.wanted)
+        staying = _staying(manifest, arrays)
+        options.reserve(_described(arrays[number]) for number in manifest.arrays() - staying)
+        loader = _Loader(manifest, arrays, options, _links(path, manifest, options, False, verify))
+        whole_file = map_open_file(file) if may_map else None
+        known = KnownFile(path, os.fstat(file.fileno()))
+        for number in staying:
+            if verify:
+                arrays[number].verify()
+            array = arrays[number]
+            placed = array.in_place(known) if whole_file is None else array.map(whole_file)
+            loader.loaded[number] = placed
+        return Member.from_state(loader.state(manifest.root["object"]))
+
+
+def holds_own_dataset(path: pathlib.Path) -> bool:
+    with open(path, "rb") as file:
+        manifest, _ = _structure(file, LoadOptions())
+    return manifest.is_one_dataset() and not manifest.links
+
+
+def copied_to_memory(data: Episodes, options: LoadOptions) -> Episodes:
+    """With verified copies of all that it has in files."""
+    sizes = {name: stored for name, (stored, _) in data.sizes().items()}
+    options.reserve(Stored(name, (size,), np.dtype(np.uint8)) for name, size in sizes.items())
+    copied: Episodes = in_memory(data)
+    return copied
+
+
+def _mappable(manifest: Manifest, arrays: list[FileArray]) -> set[int]:
+    """With the final observations that are images, which are many where episodes are short."""
+    datasets, mappable = manifest.objects_of(classes.DATASET), manifest.mappable_arrays()
+    finals = [number for each in datasets for number in manifest.field_arrays(each, "final")]
+    return mappable.union(n for n in finals if arrays[n].row_bytes > _WORTH_A_READ)
+
+
+def _staying(manifest: Manifest, arrays: list[FileArray]) -> set[int]:
+    """The arrays of a file's one dataset that a join leaves where they are."""
+    root = manifest.root["object"]
+    fields = manifest.field_arrays(root, "steps", without=ALWAYS_ARRAYS)
+    fields += manifest.field_arrays(root, "final")
+    staying = {number for number in fields if arrays[number].row_bytes > NARROW}
+    if len(manifest.objects) > 1:
+        staying |= manifest.mappable_arrays().difference(manifest.field_arrays(root, "steps"))
+    return {number for number in staying if arrays[number].nbytes}
+
+
+def _links(
+    path: str | pathlib.Path, manifest: Manifest, options: LoadOptions, may_map: bool, verify: bool
+) -> Links:
+    if not manifest.links:
+        return Links([], may_map)
+    folder = pathlib.Path(path).resolve().parent
+    files = [linked_files.found(each, folder, verify, _checksums) for each in manifest.links]
+    place = os.path.commonpath([file.path for file in files])
+    what = f"it links to {len(files):,} other file(s), at {place}"
+    options.note("linked", what, "Keep them together, or convert it without --link.")
+    return Links(files, may_map)
+
+
+def _checksums(file: io.BufferedReader) -> list[Unverified]:
+    file.seek(0)
+    _, arrays = _structure(file, LoadOptions())
+    return [part for array in arrays for part in array.unverified(file.name)]
+
+
+def _described(array: FileArray) -> Stored:
+    return Stored(array.name, (array.nbytes,), np.dtype(np.uint8))
 
 
 def _require_fitting_options(
@@ -115,20 +190,37 @@ def _structure(file: io.BufferedReader, options: LoadOptions) -> tuple[Manifest,
         kind(file, description, row, options.done)
         for description, row in zip(contents["arrays"], table.tolist(), strict=True)
     ]
-    return Manifest(header.version, contents["root"], contents["objects"]), arrays
+    links = contents.get("links", [])
+    return Manifest(header.version, contents["root"], contents["objects"], links), arrays
 
 
 class _Loader:
     """Makes each array and each object when it is first needed, and only once."""
 
-    def __init__(self, manifest: Manifest, arrays: list[FileArray], folder: object) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        arrays: list[FileArray],
+        options: LoadOptions,
+        links: Links,
+        folder: object = None,
+    ) -> None:
+        self._options, self._links = options, links
         self._manifest, self._arrays, self._folder = manifest, arrays, folder
         self.loaded: dict[int, Any] = {}
         self._objects: dict[int, Any] = {}
         self._format_1_states: dict[int, State] = {}
 
     def value(self, node: Any) -> Any:
-        return decode(node, self._array, self._object)
+        return decode(node, self._array, self._object, self._linked)
+
+    def _linked(self, tag: str, link: dict[str, Any]) -> Any:
+        array = self._links.checked(link["ranges"], link["shape"], link["dtype"])
+        if tag == "link_bytes":
+            return array
+        in_memory_size = len(array) * min(array.row_bytes, NARROW)  # its rows, or keys for them
+        self._options.reserve([Stored("a link", (in_memory_size,), np.dtype(np.uint8))])
+        return self._links.rows(array)
 
     def _array(self, number: int) -> Any:
         if number not in self.loaded:
@@ -160,13 +252,18 @@ class _Loader:
         for number in numbers:
             self._arrays[number].verify()
 
-    def _made(self, number: int) -> Any:
+    def state(self, number: int) -> State:
+        """The state of an object, as this release has it."""
         tag, nodes = self._manifest.objects[number]["class"], self._manifest.state_of(number)
-        state = self.value({"dict": nodes})
+        state: State = self.value({"dict": nodes})
         if self._manifest.version == 1:
             self._format_1_states[number] = state
             source = self._format_1_states[nodes["source"]["object"]] if "source" in nodes else None
             state = format_1.upgraded(tag, state, source)
+        return state
+
+    def _made(self, number: int) -> Any:
+        tag, state = self._manifest.objects[number]["class"], self.state(number)
         if tag == classes.GENERATOR:
             return generator_from(state)
         if tag == classes.BUFFER and self._folder is not None:

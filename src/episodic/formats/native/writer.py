@@ -17,6 +17,7 @@ from episodic.formats.native import hdf5_index, layout
 from episodic.formats.native.checksums import bytes_of, checksum_while
 from episodic.formats.native.encoding import Encoder
 from episodic.formats.native.hdf5_index import Dataset
+from episodic.formats.native.links import Linker
 from episodic.primitives.arrays import Array, pieces
 from episodic.primitives.mapped import verify_mapped
 from episodic.primitives.pieces import Pieces
@@ -25,15 +26,36 @@ from episodic.primitives.process import TakeLock, with_locks
 _COPY_SIZE = 1 << 22  # bytes
 
 
-def write(path: pathlib.Path, value: Any, progress: Callable[[int, int], None]) -> None:
+def write(
+    path: pathlib.Path, value: Any, progress: Callable[[int, int], None], link: bool = False
+) -> None:
+    linker = Linker(path) if link else None
+    with atomic.replacing(path) as new:
+        write_new(new, value, progress, linker)
+
+
+def write_new(
+    path: pathlib.Path,
+    value: Any,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    linker: Linker | None = None,
+) -> None:
     """Objects are locked while their arrays are written, but not while the disk catches up."""
-    with atomic.replacing(path) as new, atomic.drafting(new) as draft:
-        manifest, table = with_locks(lambda take: _write_arrays(draft.file, value, take, progress))
+    with atomic.drafting(path) as draft:
+        manifest, table = with_locks(
+            lambda take: _write_arrays(draft.file, value, take, progress, linker)
+        )
+        if linker is not None and (records := linker.records()):
+            manifest["links"] = records
         _write_structure(draft.file, manifest, table)
 
 
 def _write_arrays(
-    file: IO[bytes], value: Any, take: TakeLock, progress: Callable[[int, int], None]
+    file: IO[bytes],
+    value: Any,
+    take: TakeLock,
+    progress: Callable[[int, int], None],
+    linker: Linker | None,
 ) -> tuple[dict[str, Any], Array]:
     """Returns the manifest, and the table with each array's offset, size and checksum."""
     with contextlib.ExitStack() as other_guards:
@@ -44,7 +66,7 @@ def _write_arrays(
             else:
                 other_guards.enter_context(guard)
 
-        encoder = Encoder(hold)
+        encoder = Encoder(hold, linker)
         manifest = encoder.manifest(value)
         sizes = [math.prod(array.shape) * array.dtype.itemsize for array in encoder.arrays.values()]
         total, table = sum(sizes), []

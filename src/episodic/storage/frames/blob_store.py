@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, offsets_of
-from episodic.primitives.pieces import Pieces
 from episodic.primitives.state import State
 from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
@@ -123,19 +122,13 @@ class BlobStore(FrameStore):
 
     def state(self) -> State:
         keys = np.arange(1, self.count + 1)
-        offsets = offsets_of(self.blobs.sizes(keys))
-
-        def data() -> Iterator[Array]:
-            for blobs in self.blobs.read_in_pieces(keys):
-                yield np.frombuffer(b"".join(blobs), np.uint8)
-
         return {
             "codec": self.codec.tag,
             "options": dataclasses.asdict(self.codec),
             "shape": list(self.shape),
             "dtype": self.dtype.str,
-            "data": Pieces((int(offsets[-1]),), np.dtype(np.uint8), data),
-            "offsets": offsets,
+            "data": self.blobs.as_pieces(),
+            "offsets": offsets_of(self.blobs.sizes(keys)),
             "bases": self.blobs.bases(keys) if self.codec.uses_bases else None,
         }
 

@@ -15,6 +15,7 @@ from episodic.primitives.memory import TooLargeError, describe_bytes, memory_siz
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.state import Saveable, State
 from episodic.storage.frames.errors import FrameError
+from episodic.storage.frames.file_ranges import PiecesOf
 from episodic.storage.frames.store import FrameStore, distinct_keys, renumbered
 from episodic.storage.frames.workers import send_as_it_is
 
@@ -161,7 +162,7 @@ class FrameColumn(NDArrayOperatorsMixin, Saveable):
 
     def as_pieces(self) -> Pieces:
         """For a state, to be saved as an ordinary array."""
-        return Pieces(self.shape, self.dtype, self.decoded_pieces)
+        return PiecesOf(self, self.shape, self.dtype, self.decoded_pieces)
 
     def state(self) -> State:
         column = self if self._saves_whole_store else compacted([self])[0]

@@ -10,7 +10,7 @@ import numpy as np
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.state import State
 from episodic.storage.frames.blob_store import BlobStore
-from episodic.storage.frames.blobs import JoinedBlobs
+from episodic.storage.frames.blobs import ArrayBlobs
 from episodic.storage.frames.joining import JoinedKeys
 from episodic.storage.frames.rows import RowStore
 from episodic.storage.frames.store import FrameStore
@@ -28,7 +28,7 @@ def joined_store(stores: Sequence[FrameStore]) -> FrameStore:
         if others and type(first) is RowStore:
             merged.append(RowStore([array for part in parts for array in part.arrays], first.dtype))
         elif others and type(first) is BlobStore:
-            blobs = JoinedBlobs([part.blobs for part in parts])
+            blobs = ArrayBlobs.joined([part.blobs for part in parts])
             merged.append(BlobStore(blobs, first.codec, first.shape, first.dtype))
         else:
             merged += parts
@@ -36,7 +36,8 @@ def joined_store(stores: Sequence[FrameStore]) -> FrameStore:
 
 
 def _kind(store: FrameStore) -> object:
-    return store.codec if type(store) is BlobStore else type(store)
+    """Blobs in files are kept apart from those in memory, so that a save can link to them."""
+    return (store.codec, store.blobs.is_in_files) if type(store) is BlobStore else type(store)
 
 
 class JoinedStore(FrameStore):
