@@ -8,19 +8,22 @@ import os
 import pathlib
 import shutil
 import sys
+import tempfile
 import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from episodic.cli import summary
-from episodic.cli.findings import findings
+from episodic.cli import images, summary
+from episodic.cli.findings import Finding, bad_frames, findings
 from episodic.formats import atomic, loading, saving
-from episodic.formats.errors import printable
+from episodic.formats.errors import FormatError, printable
 from episodic.formats.options import LoadOptions, Progress
+from episodic.primitives.memory import memory_size
 from episodic.sampling.sampler import Sampler
 from episodic.sources.buffer import Buffer
 from episodic.sources.episodes import Episodes
+from episodic.storage.frames.settings import Frames
 
 _FORMAT_OPTIONS = ("keys", "split", "max_episode_steps", "mask", "last_row", "folder")
 
@@ -40,8 +43,15 @@ def info(arguments: Namespace) -> int:
 
 def check(arguments: Namespace) -> int:
     """Look for faults in the data, and say what to do about each. Exits with 1 if there is one."""
-    data, options = _load(arguments)
-    found = findings(data, options)
+    try:
+        data, options = _load(arguments)
+    except FormatError as error:  # a checksum names only an array, so look for the frame
+        data, _ = _load(arguments, verify=False)
+        if not (found := bad_frames(data)):
+            raise
+        found.append(Finding("damaged", "fault", str(error), "Copy or record that file again."))
+    else:
+        found = bad_frames(data) or findings(data, options)
     if arguments.json:
         _show(json.dumps([finding._asdict() for finding in found], indent=2).splitlines())
     elif found:
@@ -57,8 +67,16 @@ def convert(arguments: Namespace) -> int:
     output = _output_path(arguments.output, arguments, needs_folder=arguments.to != "minari")
     if arguments.to == "episodic":
         saving.require_not_npz(output)
+    codec = None if arguments.frames == "none" else arguments.frames
+    if arguments.frames is None and (arguments.quality, arguments.stack_axis) != (None, None):
+        raise ValueError("--quality and --stack-axis are for --frames")
+    Frames(codec, quality=arguments.quality)  # so that a bad quality is refused before reading
     nearest_folder = next(folder for folder in output.resolve().parents if folder.is_dir())
     data, _ = _load(arguments, scratch=nearest_folder)
+    if arguments.frames is not None:
+        settings = images.frame_settings(data, codec, arguments.quality, arguments.stack_axis)
+        with _progress("encoding", " frames") as progress:
+            data = data.with_frames(settings, progress=progress, folder=nearest_folder)
     with _progress("writing") as progress:
         saving.save(
             output,
@@ -75,7 +93,7 @@ def convert(arguments: Namespace) -> int:
 
 
 def plot(arguments: Namespace) -> int:
-    """Draw the returns, the lengths and one episode."""
+    """Draw the returns, the lengths and one episode, with a strip of its frames."""
     from episodic.cli.figure import figure
 
     name = pathlib.Path(arguments.file).resolve()
@@ -102,10 +120,12 @@ def _output_path(path: str, arguments: Namespace, needs_folder: bool = True) -> 
 
 
 def _load(
-    arguments: Namespace, scratch: pathlib.Path | None = None
+    arguments: Namespace, scratch: pathlib.Path | None = None, verify: bool = True
 ) -> tuple[Episodes, LoadOptions]:
     """Our own format is mapped. With `scratch`, other formats' large arrays are kept on disk."""
     given = {name: getattr(arguments, name) for name in _FORMAT_OPTIONS}
+    if scratch is None and _size_on_disk(pathlib.Path(arguments.file)) > memory_size() / 4:
+        scratch = pathlib.Path(tempfile.gettempdir())
     with _progress("reading") as progress:
         options = LoadOptions(
             fields=arguments.fields,
@@ -117,8 +137,14 @@ def _load(
             options.scratch, options.max_bytes = str(scratch), shutil.disk_usage(scratch).free / 2
         if arguments.max_bytes is not None:
             options.max_bytes = arguments.max_bytes
-        saved = loading.read(arguments.file, options, given, {"mmap": "datasets", "verify": True})
+        saved = loading.read(arguments.file, options, given, {"mmap": "datasets", "verify": verify})
     return _episodes_in(saved, arguments.key), options
+
+
+def _size_on_disk(path: pathlib.Path) -> int:
+    """Of a file, or of what is near the top of a folder."""
+    paths = [path, *path.glob("*"), *path.glob("data/*")]
+    return sum(each.stat().st_size for each in paths if each.is_file())
 
 
 def _episodes_in(saved: Any, key: str | None) -> Episodes:
@@ -140,7 +166,7 @@ def _episodes_in(saved: Any, key: str | None) -> Episodes:
 
 
 @contextlib.contextmanager
-def _progress(label: str) -> Iterator[Progress | None]:
+def _progress(label: str, unit: str = "B") -> Iterator[Progress | None]:
     """A bar for work that takes over a second, on a terminal, with the `progress` extra."""
     try:
         from tqdm import tqdm
@@ -149,7 +175,12 @@ def _progress(label: str) -> Iterator[Progress | None]:
         return
     lock = threading.Lock()
     with tqdm(
-        desc=label, unit="B", unit_scale=True, delay=1, leave=False, disable=not sys.stderr.isatty()
+        desc=label,
+        unit=unit,
+        unit_scale=True,
+        delay=1,
+        leave=False,
+        disable=not sys.stderr.isatty(),
     ) as bar:
 
         def advance(done: int, total: int) -> None:

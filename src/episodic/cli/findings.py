@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from episodic.cli.images import frame_errors
 from episodic.cli.motion import Motion
 from episodic.formats.options import LoadOptions
 from episodic.primitives import nest
@@ -35,6 +36,11 @@ def findings(data: Episodes, options: LoadOptions) -> list[Finding]:
         )
         found.append(Finding("unknown_final_obs", "note", what, advice))
     return found
+
+
+def bad_frames(data: Episodes) -> list[Finding]:
+    advice = "Copy or record its file again, or leave out that episode with episodes=."
+    return [Finding("bad_frame", "fault", str(error), advice) for error in frame_errors(data)]
 
 
 def _where(data: Episodes, row: int) -> str:
@@ -123,4 +129,5 @@ def _jumps(
             f"{_where(data, rows[0])}"
         )
         advice = f"If those are resets, the flags are out of step: {_how_to_cut(split_flags)}"
-        yield Finding("observation_jump", "fault", what, advice)
+        # Where a format itself keeps episodes apart, a leap is far more often a contact.
+        yield Finding("observation_jump", "note" if split_flags is None else "fault", what, advice)

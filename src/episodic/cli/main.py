@@ -102,6 +102,13 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="our format: name the frames' files instead of copying them",
     )
+    convert.add_argument(
+        "--frames", choices=["none", "zstd", "png", "jpeg"], help="store images with this codec"
+    )
+    convert.add_argument("--quality", type=int, metavar="N", help="--frames jpeg: 1 to 100")
+    convert.add_argument(
+        "--stack-axis", type=int, metavar="N", help="--frames: images are stacks along this axis"
+    )
     convert.add_argument("--fps", type=_number, help="LeRobot: the steps in a second")
     convert.add_argument(
         "--video", choices=["av1", "h264"], help="LeRobot: compress pictures, which changes them"

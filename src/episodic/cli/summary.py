@@ -23,13 +23,15 @@ def scalar_returns(data: Episodes) -> Array | None:
 
 def facts(data: Episodes, format: str) -> dict[str, Any]:
     """Plain JSON values; None stands for a figure that is missing or not finite."""
-    columns = data.parts.columns
+    columns, sizes = data.parts.columns, data.sizes()
     terminated = int(np.count_nonzero(columns["terminated",][data.offsets[1:] - 1]))
     return {
         "format": format,
         "episodes": len(data),
         "steps": data.num_steps,
-        "bytes": data.nbytes,
+        "bytes": sum(stored for stored, _ in sizes.values()),
+        "decoded_bytes": sum(decoded for _, decoded in sizes.values()),
+        "sizes": {name: {"stored": a, "decoded": b} for name, (a, b) in sizes.items()},
         "fields": {
             nest.name_of(path): {"shape": list(c.shape[1:]), "dtype": str(c.dtype)}
             for path, c in columns.items()
@@ -64,15 +66,22 @@ def _statistics(values: Array | None) -> dict[str, float | None] | None:
     }
 
 
+def _sizes(stored: int, decoded: int) -> str:
+    if stored >= decoded:
+        return f"{stored / 1e6:,.1f} MB"
+    return f"{stored / 1e6:,.1f} MB stored, {decoded / 1e6:,.1f} MB decoded"
+
+
 def lines(name: str, facts: dict[str, Any]) -> Iterator[str]:
     yield f"{name} ({facts['format']})"
-    yield (
-        f"{facts['episodes']:,} episodes, {facts['steps']:,} steps, {facts['bytes'] / 1e6:,.1f} MB"
-    )
+    size = _sizes(facts["bytes"], facts["decoded_bytes"])
+    yield f"{facts['episodes']:,} episodes, {facts['steps']:,} steps, {size}"
     yield ""
     width = min(40, max(map(len, facts["fields"])))
     for field, about in facts["fields"].items():
-        yield f"  {field:<{width}}  {about['dtype']}{about['shape'] or ''}"
+        stored, decoded = facts["sizes"][field].values()
+        size = f"  {_sizes(stored, decoded)}" if stored < decoded else ""
+        yield f"  {field:<{width}}  {about['dtype']}{about['shape'] or ''}{size}"
     yield ""
     for key in ("lengths", "returns"):
         if facts[key]:
