@@ -19,6 +19,7 @@ SUITES = (
     "untuned",
     "operations",
     "files",
+    "folders",
     "robot_files",
     "datasets",
     "metrics",

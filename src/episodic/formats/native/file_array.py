@@ -51,7 +51,9 @@ class FileArray(Unread):
     def load(self) -> Array:
         array = np.empty(self.shape, self.dtype)
         self.read_at(0, array)
-        self.verify()
+        self._is_verified = self._runs == [(0, self.nbytes, self._checksum)]
+        if not self._is_verified:
+            self.verify()
         return array
 
     def read_rows(self, first: int, out: Array) -> None:

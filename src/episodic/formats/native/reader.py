@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 import os
@@ -70,8 +71,10 @@ def read_member(path: str, options: LoadOptions, may_map: bool, verify: bool) ->
             raise ValueError("it does not hold one Episodes, so it cannot be joined to others")
         if options.fields is not None:
             manifest.keep_fields(options.wanted)
-        staying = _staying(manifest, arrays)
-        options.reserve(_described(arrays[number]) for number in manifest.arrays() - staying)
+        is_wide = tuple(array.row_bytes > NARROW for array in arrays)
+        staying, needed = _plan(json.dumps([manifest.root, manifest.objects]), is_wide)
+        staying = frozenset(number for number in staying if arrays[number].nbytes)
+        options.reserve(_described(arrays[number]) for number in needed - staying)
         loader = _Loader(manifest, arrays, options, _links(path, manifest, options, False, verify))
         whole_file = map_open_file(file) if may_map else None
         known = KnownFile(path, os.fstat(file.fileno()))
@@ -105,15 +108,20 @@ def _mappable(manifest: Manifest, arrays: list[FileArray]) -> set[int]:
     return mappable.union(n for n in finals if arrays[n].row_bytes > _WORTH_A_READ)
 
 
-def _staying(manifest: Manifest, arrays: list[FileArray]) -> set[int]:
-    """The arrays of a file's one dataset that a join leaves where they are."""
+@functools.lru_cache(4)
+def _plan(structure: str, is_wide: tuple[bool, ...]) -> tuple[frozenset[int], frozenset[int]]:
+    """The arrays of a file's one dataset that a join leaves in it, and all that it needs.
+
+    The files of a folder mostly have one structure, which is therefore worked through only once.
+    """
+    root_node, objects = json.loads(structure)
+    manifest = Manifest(layout.VERSION, root_node, objects, [])
     root = manifest.root["object"]
     fields = manifest.field_arrays(root, "steps", without=ALWAYS_ARRAYS)
     fields += manifest.field_arrays(root, "final")
-    staying = {number for number in fields if arrays[number].row_bytes > NARROW}
-    if len(manifest.objects) > 1:
-        staying |= manifest.mappable_arrays().difference(manifest.field_arrays(root, "steps"))
-    return {number for number in staying if arrays[number].nbytes}
+    staying = {number for number in fields if is_wide[number]}
+    staying |= manifest.mappable_arrays().difference(manifest.field_arrays(root, "steps"))
+    return frozenset(staying), frozenset(manifest.arrays())
 
 
 def _links(
