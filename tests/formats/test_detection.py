@@ -50,9 +50,20 @@ def test_a_folder_of_episodes_keeps_each_action_on_its_own_row(npz, flags):
     assert ep.load(path.parent, "dreamer")[0]["action"].tolist() == [2, 4]
 
 
-def test_action_0_with_no_reward_is_not_taken_for_a_dummy(npz):
-    with pytest.raises(ep.FormatError, match="layout is unknown"):
-        ep.load(npz(image=ROWS, action=[0, 1, 1, 0], reward=[0, 0, 0, 1.0]))
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"image": ROWS},
+        {"image": ROWS, "is_terminal": ROWS == 3},
+        {"obs": ROWS, "discount": [1, 1, 1, 0.0]},
+        {"observation": ROWS, "is_first": ROWS == 0, "is_last": ROWS == 3},
+    ],
+)
+def test_action_0_with_no_reward_is_not_taken_for_a_dummy(npz, more):
+    arrays = {"action": [0, 1, 1, 0], "reward": [0, 0, 0, 1.0]} | more
+    with pytest.raises(ep.FormatError, match='format="dreamer"'):
+        ep.load(npz(**arrays))
+    assert ep.load(npz("20240504T040956-d7ee-4.npz", **arrays)).num_steps == 3
 
 
 def test_every_file_of_a_dreamer_folder_must_have_a_dummy_row(npz):
@@ -76,6 +87,28 @@ def test_ogbench_is_not_assumed_against_the_evidence(npz, more):
     with pytest.raises(ep.FormatError, match='format="d4rl".*format="ogbench"'):
         ep.load(path)
     assert ep.load(path, "ogbench").num_steps == 2
+
+
+def bare_rows(lengths):
+    ends = np.isin(np.arange(sum(lengths)), np.cumsum(lengths) - 1)
+    return {"observations": np.arange(len(ends)), "actions": ends + 1, "terminals": ends * 1}
+
+
+@pytest.mark.parametrize("lengths", [[2, 2], [5, 3], [200, 200], [101, 201], [7]])
+def test_demonstrations_without_rewards_are_not_taken_for_ogbench(npz, lengths):
+    path = npz(**bare_rows(lengths))
+    with pytest.raises(ep.FormatError, match='format="d4rl".*format="ogbench"'):
+        ep.load(path)
+    assert ep.load(path, "d4rl").lengths.tolist() == lengths
+    assert ep.load(path, "ogbench").num_steps == sum(lengths) - len(lengths)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("renamed.npz", 1001), ("powderworld-easy-play-v0.npz", 4), ("cube-noisy-v0-val.npz", 4)],
+)
+def test_ogbench_files_without_qpos_are_told_by_their_lengths_or_names(npz, name, rows):
+    assert ep.load(npz(name, **bare_rows([rows] * 2))).lengths.tolist() == [rows - 1] * 2
 
 
 def test_ogbenchs_compact_form_gives_the_same_episodes(npz):

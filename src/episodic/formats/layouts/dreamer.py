@@ -77,13 +77,17 @@ def _is_dreamers(
     actions, rewards = nest.under(arrays, "action"), nest.under(arrays, "reward")
     if keys & _FOREIGN_KEYS or not (actions and rewards and all(map(starts_with_zeros, rewards))):
         return False
-    if "discount" in keys and _EPISODE_NAME.search(name):
+    has_dreamers_name = bool(_EPISODE_NAME.search(name))
+    if "discount" in keys and has_dreamers_name:
         return True
-    # With no marker the zeros are the only sign, and action 0 of a few choices is no sign at all.
-    has_float_actions = all(array.dtype.kind == "f" for array in actions.values())
-    if keys.isdisjoint(_MARKERS) and (keys & {*USUAL_NAMES["obs"]} or not has_float_actions):
-        return False
-    return all(map(starts_with_zeros, actions))
+    has_usual_obs = not keys.isdisjoint(USUAL_NAMES["obs"])
+    if all(array.dtype.kind == "f" for array in actions.values()):
+        has_a_sign = not (has_usual_obs and keys.isdisjoint(_MARKERS))
+    else:
+        # Any episode may begin with action 0 of a few choices, so that is no sign of a dummy.
+        # Nor is `is_first` beside `observation`: RLDS has those, with the dummy in its last row.
+        has_a_sign = has_dreamers_name or ("is_first" in keys and not has_usual_obs)
+    return has_a_sign and all(map(starts_with_zeros, actions))
 
 
 def read(evidence: Evidence, options: LoadOptions) -> Episodes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from episodic.formats.evidence import Evidence
@@ -9,13 +11,14 @@ from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields, flat
 from episodic.formats.reading.usual_names import BOUNDARY_NAMES, USUAL_NAMES
 from episodic.formats.record import Format
-from episodic.primitives.arrays import Array
+from episodic.primitives.arrays import Array, Index
 from episodic.sources.boundaries import offsets_from_ends
 from episodic.sources.episodes import Episodes
 
 NAMES = {"observations": "obs", "actions": "action"}
 # A file with one of these was written by something else, which may keep a step on every row.
 _FOREIGN_KEYS = {*USUAL_NAMES["reward"], *USUAL_NAMES["next_obs"], *BOUNDARY_NAMES} - {"terminals"}
+_FILE_NAME = re.compile(r"[-a-z0-9]+-(navigate|stitch|explore|play|noisy)-v[0-9]+(-[-\w]+)?\.npz$")
 
 
 def resembles(evidence: Evidence) -> bool:
@@ -26,9 +29,21 @@ def resembles(evidence: Evidence) -> bool:
 def doubt(evidence: Evidence) -> str | None:
     if not any(map(evidence.has_keys, [*_FOREIGN_KEYS, "infos", "metadata", "discrete_action"])):
         ends = _ends(evidence, evidence.options())
-        if ends[-1:].all() and (np.diff(offsets_from_ends(ends)) > 1).all():
+        lengths = np.diff(offsets_from_ends(ends))
+        if ends[-1:].all() and (lengths > 1).all() and _has_a_sign_of_ogbench(evidence, lengths):
             return None
     return 'If the last row of an episode only holds its final observation, pass format="ogbench".'
+
+
+def _has_a_sign_of_ogbench(evidence: Evidence, lengths: Index) -> bool:
+    """The three keys prove nothing: demonstrations with no rewards have them, and a step on every
+    row. OGBench's MuJoCo files also have `qpos`. Its Powderworld files have no other key, but every
+    episode is a round number of steps and one more row, such as 1,001.
+    """
+    if evidence.has_keys("qpos") or evidence.has_keys("valids"):
+        return True
+    has_one_length = len(np.unique(lengths)) == 1
+    return has_one_length and bool(lengths[0] % 100 == 1 or _FILE_NAME.match(evidence.path.name))
 
 
 def _ends(evidence: Evidence, options: LoadOptions) -> Array:
