@@ -318,3 +318,13 @@ def test_encoded_frames_are_written_as_plain_arrays(tmp_path, name, layout):
         tmp_path / name, data.with_frames(dict.fromkeys(["obs", "depth"], ep.Frames("png"))), layout
     )
     assert_same(steps_of(ep.load(tmp_path / name)), steps_of(data))
+
+
+@pytest.mark.parametrize("name", ["out.hdf5", "out.npz"])
+def test_a_final_observation_may_be_longer_than_any_other_text(tmp_path, name):
+    data = ep.Episodes.from_list(
+        [{"obs": ["a", "b", "the end"], "action": [0, 1], "reward": [0, 1]}]
+    )
+    ep.save(tmp_path / name, data, format="d4rl")
+    (episode,) = ep.load(tmp_path / name)
+    assert episode["obs"].tolist() == ["a", "b"] and episode["final_obs"] == "the end"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from episodic.formats.containers.hdf5_arrays import Dataset, Strings
 from episodic.formats.containers.hdf5_names import plain
 from episodic.formats.options import Item, LoadOptions
@@ -106,8 +108,13 @@ def as_episodes(
     """The `Episodes` constructor, after the shapes are settled. Every reader ends here.
 
     A reward, a discount or a flag of shape [N, 1] becomes [N], or it would broadcast in a loss.
+    Text observations become as wide as the longest final one.
     """
     settled = {
         p: one_number_a_step(c) if p in _ONE_NUMBER_A_STEP else c for p, c in columns.items()
     }
+    for path, final in (finals or {}).items():
+        if path in settled and final.dtype.kind in "SU" and settled[path].dtype.kind in "SU":
+            wide = np.promote_types(final.dtype, settled[path].dtype)
+            settled[path] = settled[path].astype(wide, copy=False)
     return Episodes(settled, offsets, finals, known, metadata=metadata, per_episode=per_episode)

@@ -16,7 +16,7 @@ def dataset_id(path: pathlib.Path) -> str:
     refused, as one such folder stops it from listing any dataset."""
     namespace, name = "/".join(folder.name for folder in _namespaces(path)), _absolute(path).name
     if not _NAME.fullmatch(name):
-        stem = re.sub(r"[^-\w]", "_", name)
+        stem = re.sub(r"[^-\w]", "_", re.sub(r"-v[0-9]+$", "", name))
         raise ValueError(
             f"Minari needs a name that ends in a version, such as {stem}-v0, not {name!r}; it may "
             "hold letters, digits, - and _"
