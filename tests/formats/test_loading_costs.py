@@ -103,3 +103,11 @@ def test_a_damaged_chunk_is_refused_whichever_thread_finds_it(tmp_path):
             stored.id.write_direct_chunk((row, 0), b"not deflated")
         with pytest.raises(ep.FormatError, match="observations"):
             ep.load(path)
+
+
+def test_listing_many_episodes_holds_no_string_for_each(tmp_path):
+    path = write_layout(tmp_path, LAYOUTS["minari"](make_episodes([3])))
+    with h5py.File(path, "a") as file:
+        for number in range(1, 10_000):
+            file.id.links.create_hard(b"episode_%d" % number, file.id, b"episode_0")
+    assert with_peak(path, episodes=[0])[1] < 10_000 * 80

@@ -146,18 +146,16 @@ class Group:
         return self._link(key) is not None
 
     def __iter__(self) -> Iterator[str | int]:
-        names: list[bytes] = []
+        names = bytearray()  # a list would take four times the memory
         kinds: set[int] = set()
 
         def visit(name: bytes, info: Any) -> None:
-            names.append(name)
+            names.extend(name + b"\0")
             kinds.add(info.type)
 
         self._node.links.iterate(visit, info=True)
         self._has_only_hard_links = kinds <= {h5l.TYPE_HARD}
-        names.reverse()
-        while names:
-            yield key_of(text(names.pop()))
+        return (key_of(text(bytes(name[0]))) for name in re.finditer(b"[^\0]+", names))
 
     def __len__(self) -> int:
         return int(self._node.get_num_objs())

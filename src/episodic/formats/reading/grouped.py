@@ -72,7 +72,7 @@ def episode_groups(
 
     Those named like most of the others, but for their numbers, are not opened until they are read.
     """
-    names = list(map(str, parent))
+    names = map(str, parent)
     stems = collections.Counter(name.rstrip(string.digits) for name in names if name[-1].isdigit())
     usual = max(stems, key=stems.__getitem__, default=None)
 
@@ -80,11 +80,17 @@ def episode_groups(
         is_usual = name[-1].isdigit() and name.rstrip(string.digits) == usual
         return is_usual or isinstance(parent.open(name), Group)
 
-    names = [name for name in names if is_group(name) and wanted(name)]
-    names.sort(key=in_number_order)
-    width = max((len(name.encode()) for name in names), default=1)
-    encoded = np.fromiter(map(str.encode, names), f"S{width}")
-    return EpisodeGroups(parent, encoded[options.indices_to_read(len(names))], len(names))
+    found = _encoded(name for name in map(str, parent) if is_group(name) and wanted(name))
+    order = _encoded(in_number_order(name.decode()) for name in found).argsort(kind="stable")
+    return EpisodeGroups(parent, found[order[options.indices_to_read(len(found))]], len(found))
+
+
+def _encoded(names: Iterator[str]) -> Array:
+    """As UTF-8, a few at a time: a string takes more memory than a short episode's steps."""
+    pieces = [np.array([], "S1")]
+    while some := [name.encode() for name in itertools.islice(names, 1024)]:
+        pieces.append(np.array(some))
+    return np.concatenate(pieces)
 
 
 def rows_in(group: Group, key: str) -> int:

@@ -77,8 +77,9 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     groups = grouped.episode_groups(file.root, _EPISODE.fullmatch, options)
     require_all_episodes(metadata, groups.total)
     episodes = _Episodes(groups, declared_spaces(metadata), moved, options)
-    joined = episodes.join(metadata.get("total_steps"))
-    return as_episodes(joined, episodes.labels, metadata, padded)
+    joined, labels = episodes.join(metadata.get("total_steps")), episodes.labels
+    del groups, episodes  # the names of many short episodes take a tenth as much as their steps
+    return as_episodes(joined, labels, metadata, padded)
 
 
 def require_all_episodes(metadata: Mapping[str, Any], count: int) -> None:
@@ -186,7 +187,7 @@ def _length_of(group: Group) -> int:
 def _with_unsigned_seeds(labels: dict[str, Nest]) -> dict[str, Nest]:
     """Seeds are kept only if every episode has one. Old releases wrote "None" for none."""
     seeds = labels.pop("seed", None)
-    return labels | {"seed": seeds.astype(np.uint64)} if are_seeds(seeds) else labels
+    return labels | {"seed": seeds.astype(np.uint64, copy=False)} if are_seeds(seeds) else labels
 
 
 def are_seeds(values: Any) -> bool:
