@@ -13,12 +13,13 @@ from episodic.primitives.checks import real_number, whole_number
 from episodic.primitives.journal import locked, setting
 from episodic.sources.buffer import Buffer
 from episodic.sources.inbox.mailbox import Mailbox, ReadingEnd, WritingEnd, pause
-from episodic.sources.inbox.message import WriterSettings, block_rows, complete_specs
+from episodic.sources.inbox.message import BlockLimits, WriterSettings, block_rows, complete_specs
 from episodic.sources.inbox.receiver import Receiver
 from episodic.sources.inbox.shared_files import Presence
 from episodic.sources.inbox.writer import Writer
 
 _DELAY = 0.1  # seconds
+_BLOCK_LIMITS = BlockLimits(steps=512, bytes=1 << 21)  # a block costs as much as 200 adds
 
 
 class Inbox:
@@ -57,7 +58,7 @@ class Inbox:
             context = multiprocessing if context is None else multiprocessing.get_context(context)
         specs = complete_specs(buffer)
         is_single = buffer.num_envs is None or (lanes == 1 and buffer.autoreset == "disabled")
-        rows = block_rows(specs, lanes, block_steps)
+        rows = block_rows(specs, lanes, block_steps, _BLOCK_LIMITS)
         self._settings = WriterSettings(
             specs, None if is_single else lanes, buffer.autoreset, rows, _DELAY
         )

@@ -19,10 +19,14 @@ from episodic.storage.frames.settings import Frames
 LANES, LENGTHS, FIRST_TIMESTEPS, BEGINS, ENDS, TERMINATED, KNOWN = range(7)
 PART_NUMBERS = 7
 
-# Sending a block costs as much as a few hundred adds, and somewhat more for each environment.
-BLOCK_STEPS = 512
-_LEAST_ROWS = 32
-_BLOCK_BYTES = 1 << 21
+_LEAST_ROWS = 32  # since a block has a cost for each environment, as well as a fixed one
+
+
+class BlockLimits(NamedTuple):
+    """How large a block is, unless the user says."""
+
+    steps: int
+    bytes: int
 
 
 class Message(NamedTuple):
@@ -62,15 +66,13 @@ class WriterSettings(NamedTuple):
 
 
 def block_rows(
-    specs: dict[Path, Spec], num_lanes: int, block_steps: int | None, usual: int = BLOCK_STEPS
+    specs: dict[Path, Spec], num_lanes: int, block_steps: int | None, limits: BlockLimits
 ) -> int:
     """The steps of each environment in a full block."""
     if block_steps is not None:
         return max(1, whole_number("block_steps", block_steps) // num_lanes)
-    step_bytes = sum(map(value_bytes, specs.values()))
-    return max(
-        1, min(max(usual // num_lanes, _LEAST_ROWS), _BLOCK_BYTES // num_lanes // step_bytes)
-    )
+    row_bytes = num_lanes * sum(map(value_bytes, specs.values()))
+    return max(1, min(max(limits.steps // num_lanes, _LEAST_ROWS), limits.bytes // row_bytes))
 
 
 def value_bytes(spec: Spec) -> int:
@@ -84,7 +86,7 @@ def complete_specs(buffer: Buffer) -> dict[Path, Spec]:
     if missing:
         raise ValueError(
             f"writers need a complete spec, and this one lacks {' and '.join(missing)}; pass "
-            'spec={"obs": ..., "action": ...}, with every extra field, each as a space or an ep.Spec'
+            'spec={"obs": ..., "action": ...}, and every extra field, as spaces or ep.Specs'
         )
     return schema.completed_specs(specs, {"reward": 0.0}, ())
 
