@@ -1,6 +1,8 @@
 """Actors whose steps show where they came from, for the tests of writers."""
 
+import contextlib
 import itertools
+import time
 
 import numpy as np
 from support import assert_same, everything
@@ -36,6 +38,15 @@ def act(writer, actor, steps=None, length=7, flush_every=None):
 def act_and_close(writer, *arguments):
     with writer:
         act(writer, *arguments)
+
+
+def act_slowly(writer, actor):
+    """One endless episode, until the other side is gone."""
+    with contextlib.suppress(BrokenPipeError):
+        writer.start(np.array([actor, 0, 0]))
+        for timestep in itertools.count():
+            writer.add(timestep, np.array([actor, 0, timestep + 1]), 1.0, False, False)
+            time.sleep(0.001)
 
 
 def assert_real(batch, length=7):
