@@ -16,6 +16,7 @@ SUITES = (
     "sampling",
     "feeding",
     "features",
+    "processes",
     "untuned",
     "operations",
     "files",
