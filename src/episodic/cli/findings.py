@@ -14,6 +14,9 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index, has_false, pieces
 from episodic.sources.episodes import Episodes
 
+# These record each episode by itself, so a leap is far more often a contact than a reset.
+_ROBOT_FORMATS = ("lerobot", "rlds", "zarr", "aloha", "maniskill")
+
 
 class Finding(NamedTuple):
     kind: str
@@ -27,7 +30,7 @@ def findings(data: Episodes, options: LoadOptions) -> list[Finding]:
     found = list(_non_finite(data))
     motion = Motion(data)
     found += _repeated_terminals(data, motion, options.split_flags)
-    found += _jumps(data, motion, options.split_flags)
+    found += _jumps(data, motion, options)
     found += [Finding(note.kind, "note", note.what, note.advice) for note in options.notes]
     if unknown := np.count_nonzero(~data.final_obs_known) * ("obs" in data):
         what = f"the final observation is unknown in {unknown:,} of {len(data):,} episodes"
@@ -119,15 +122,15 @@ def _how_to_cut(split_flags: tuple[str, ...] | None) -> str:
     return "load with split= a boolean array of the true ends."
 
 
-def _jumps(
-    data: Episodes, motion: Motion, split_flags: tuple[str, ...] | None
-) -> Iterator[Finding]:
+def _jumps(data: Episodes, motion: Motion, options: LoadOptions) -> Iterator[Finding]:
     rows = np.flatnonzero(motion.leaps & motion.inside)
     if len(rows):
         what = (
             f"the observation jumps inside an episode in {len(rows):,} place(s), first after "
             f"{_where(data, rows[0])}"
         )
-        advice = f"If those are resets, the flags are out of step: {_how_to_cut(split_flags)}"
-        # Where a format itself keeps episodes apart, a leap is far more often a contact.
-        yield Finding("observation_jump", "note" if split_flags is None else "fault", what, advice)
+        advice = (
+            f"If those are resets, the flags are out of step: {_how_to_cut(options.split_flags)}"
+        )
+        level = "note" if options.format_read in _ROBOT_FORMATS else "fault"
+        yield Finding("observation_jump", level, what, advice)
