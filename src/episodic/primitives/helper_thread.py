@@ -1,9 +1,10 @@
-"""One helper thread for large gathers, which wait on memory: two cores fetch twice as much."""
+"""Helper threads. Large gathers wait on memory and use one; decoding uses one for each core."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,10 +20,17 @@ Result = TypeVar("Result")
 
 WORTH_SHARING = 3 << 20  # bytes, from which a second thread saves more than it takes to wake it
 _HEAD_START = 1 << 18  # the bytes that we copy while it wakes
+_MOST_THREADS = 8
 
 
-def share(task: Callable[[], object]) -> Callable[[], None]:
-    """Offer `task` to the helper. Call the result once, to finish it, or to run it if the helper
+def num_threads() -> int:
+    """The threads worth using, with the caller's: one for each core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
+
+
+def share(task: Callable[[], object], helper: int = 0) -> Callable[[], None]:
+    """Offer `task` to a helper. Call the result once, to finish it, or to run it if the helper
     has not begun or has failed, so that a busy machine costs no waiting and errors are raised here.
 
     >>> done = []
@@ -45,12 +53,12 @@ def share(task: Callable[[], object]) -> Callable[[], None]:
             pending.pop()()
 
     with contextlib.suppress(RuntimeError):  # no thread can be started
-        _offers(process_token()).put(offer)
+        _offers(process_token(), helper).put(offer)
     return finish
 
 
-def run_shared(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-    """The result of each task. We work from the first on, and the helper from the last back.
+def run_shared(tasks: Sequence[Callable[[], Result]], threads: int = 2) -> list[Result]:
+    """The result of each task. We work from the first on, and the helpers from the last back.
 
     >>> run_shared([lambda: 1, lambda: 2])
     [1, 2]
@@ -66,9 +74,14 @@ def run_shared(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
                 return
             results[number] = tasks[number]()
 
-    finish = share(functools.partial(work, waiting.pop))
-    work(waiting.popleft)
-    finish()
+    from_the_back, helpers = functools.partial(work, waiting.pop), min(threads, len(tasks)) - 1
+    try:
+        finishers = [share(from_the_back, helper) for helper in range(helpers)]
+        work(waiting.popleft)
+    finally:
+        waiting.clear()  # after an error, the helpers begin nothing more
+    for finish in finishers:
+        finish()
     return [results[at] if at in results else task() for at, task in enumerate(tasks)]
 
 
@@ -84,9 +97,9 @@ def take_rows(column: Array, rows: Index) -> Array:
     return values.reshape(rows.shape + column.shape[1:])
 
 
-@functools.lru_cache(1)
-def _offers(process: bytes) -> SimpleQueue[Callable[[], None]]:
-    """The queue of this process's helper. A fork inherits no threads, so it starts its own."""
+@functools.lru_cache(_MOST_THREADS)
+def _offers(process: bytes, helper: int) -> SimpleQueue[Callable[[], None]]:
+    """The queue of one helper. A fork inherits no threads, so each process starts its own."""
     offers: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:

@@ -11,6 +11,7 @@ import zstandard
 from PIL import Image
 
 import episodic as ep
+from episodic.primitives.helper_thread import num_threads
 from episodic.storage.frames.blob_store import BlobStore
 from episodic.storage.frames.blobs import ArrayBlobs
 from episodic.storage.frames.codecs import Raw, Zstd
@@ -18,7 +19,6 @@ from episodic.storage.frames.column import FrameColumn
 from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.files import FileBlobs
 from episodic.storage.frames.images import Jpeg, Png
-from episodic.storage.frames.threads import num_threads
 
 
 def noise(shape, dtype=np.uint8):

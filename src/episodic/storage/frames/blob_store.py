@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, offsets_of
+from episodic.primitives.helper_thread import num_threads
 from episodic.primitives.state import State
 from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
@@ -41,7 +42,7 @@ class BlobStore(FrameStore):
     def read_distinct(self, keys: Index, out: Array, rows: Index) -> None:
         total = len(keys) * self.frame_bytes
         threads_pay = total >= _WORTH_THREADS and self.frame_bytes >= self.codec.threads_pay_from
-        num_tasks = max(1 + total // _LARGEST_TASK, 4 * threads.num_threads() if threads_pay else 1)
+        num_tasks = max(1 + total // _LARGEST_TASK, 4 * num_threads() if threads_pay else 1)
         step = -(-len(keys) // num_tasks)
         tasks = [
             functools.partial(self._decode, keys[at : at + step], out, rows[at : at + step])
