@@ -74,6 +74,18 @@ def test_every_file_of_a_dreamer_folder_must_have_a_dummy_row(npz):
             ep.load(path.parent, fields=fields)
 
 
+@pytest.mark.parametrize(
+    ("name", "timeouts", "terminated"),
+    [("dones", [0, 1, 0, 0], [3]), ("dones", [1, 1, 0, 0], [1, 3]), ("terminals", DONE, [1, 3])],
+)
+def test_a_done_that_includes_the_time_limits_does_not_terminate_them(
+    npz, name, timeouts, terminated
+):
+    data = following_advice(npz(obs=ROWS, action=ROWS, timeouts=timeouts, **{name: DONE}))
+    assert np.flatnonzero(data["terminated"].values).tolist() == terminated
+    assert data.lengths.tolist() == ([1, 1, 2] if timeouts[0] else [2, 2])
+
+
 def test_pairs_without_rewards_keep_every_step(npz):
     data = ep.load(npz(observations=ROWS, next_observations=ROWS + 1, actions=ROWS, terminals=DONE))
     assert data.lengths.tolist() == [2, 2] and data[1]["final_obs"] == 4

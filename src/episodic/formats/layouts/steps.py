@@ -29,6 +29,7 @@ from episodic.sources.episodes import Episodes
 Keys = Mapping[str, str | None]
 _NAMES = (*USUAL_NAMES, "discount")
 _FLAGS = ("terminated", "truncated", "is_first")
+_ANY_END = ("done", "dones", "is_done")
 
 
 def _first_file(evidence: Evidence) -> Evidence:
@@ -73,6 +74,8 @@ def read(
     flags = {name: arrays.pop((name,)) for name in _FLAGS if (name,) in arrays}
     steps = flat.Steps(arrays, flags, options, not_steps=others)
 
+    if keys.get("terminated") in _ANY_END:
+        _leave_out_time_limits(steps.flag("terminated"), steps.flag("truncated"))
     ends = _ends(steps, action, "is_first" in flags)
     has_all_ends = split is not None or {"truncated", "is_first"} & {*flags, *keys}
     if not has_all_ends and (key := key_with_other_ends(arrays, ends, options)):
@@ -138,6 +141,13 @@ def _with_our_names(stored: Mapping[Path, Stored], keys: Keys) -> dict[Path, Sto
                 f"{suggested_keys([nest.name_of(path) for path in stored], keys)}"
             )
     return arrays
+
+
+def _leave_out_time_limits(done: Array, timeouts: Array) -> None:
+    """A `done` that is set on every time limit marks all ends, as in Gym and Stable-Baselines3.
+    Only the others are terminations."""
+    if done[timeouts].all():
+        done[timeouts] = False
 
 
 def _ends(steps: flat.Steps, action: Stored, has_starts: bool) -> Array:
