@@ -94,12 +94,14 @@ def test_a_limit_on_the_process_counts():
     code = """
         import resource, numpy as np, episodic as ep
         resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-        try:
-            ep.Buffer(10**6).start(np.zeros(1000))
-        except MemoryError as error:
-            print(error)
+        for width in (1000, 132):  # the second fits the limit, but not beside the interpreter
+            try:
+                ep.Buffer(10**6).start(np.zeros(width))
+            except MemoryError as error:
+                print(error)
     """
-    assert "memory holds 1,073,741,824 bytes" in run_python(code)
+    too_large, nearly = run_python(code).splitlines()
+    assert "memory holds 1,073,741,824 bytes" in too_large and "lower the capacity" in nearly
 
 
 def test_the_limits_of_enclosing_control_groups_are_found(tmp_path):

@@ -11,6 +11,7 @@ from episodic.bandits.contextual import padded_arms
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array
 from episodic.primitives.checks import whole_number
+from episodic.primitives.cut import cut_rollout
 from episodic.primitives.ragged import Ragged
 from episodic.sources.episodes import Episodes
 
@@ -58,4 +59,6 @@ def run(env: BanditEnv, policy: Any, steps: int) -> Run:
     regret, pulls = logged["regret",], steps * env.num_envs
     suboptimal = float("nan") if np.isnan(regret).any() else float(np.mean(regret > 0))
     columns = {path: column.reshape(pulls, *column.shape[2:]) for path, column in logged.items()}
-    return Run(regret.cumsum(0, np.float64), suboptimal, Episodes(columns, np.arange(pulls + 1)))
+    # The log goes step by step, so it is cut as the rollout of one environment that made all pulls.
+    offsets = cut_rollout(columns["terminated",][:, None]).offsets[:-1]  # no run is unfinished
+    return Run(regret.cumsum(0, np.float64), suboptimal, Episodes(columns, offsets))

@@ -29,7 +29,13 @@ def zeros(shape: tuple[int, ...], dtype: Any, folder: str | None) -> Array:
     """In memory, or in a file that has no name and so goes when the array does."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if folder is None or not size:
-        return np.zeros(shape, dtype)
+        try:
+            return np.zeros(shape, dtype)
+        except MemoryError:  # the rest of the process counts against its limits too
+            raise TooLargeError(
+                f"there is no memory left for {describe_bytes(size)} more of the buffer's fields "
+                "or final observations; lower the capacity, or pass frames= or folder="
+            ) from None
     import tempfile
 
     os.makedirs(folder, exist_ok=True)
