@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -124,6 +125,24 @@ def test_an_interrupted_append_adds_all_or_nothing(tmp_path):
     data = ep.load(tmp_path)
     assert line > 200
     assert_same(data, one[[0] * len(data)])
+
+
+def killed_while_appending(folder):
+    os.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    ep.append(folder, episode(1))
+
+
+def test_a_killed_append_leaves_the_earlier_episodes_and_is_cleared_away(tmp_path):
+    ep.append(tmp_path, episode(0))
+    process = multiprocessing.get_context("fork").Process(
+        target=killed_while_appending, args=[tmp_path]
+    )
+    process.start()
+    process.join(30)
+    assert (process.exitcode, len(os.listdir(tmp_path))) == (-signal.SIGKILL, 2)
+    assert_same(ep.load(tmp_path), ep.Episodes.from_list([episode(0)]))
+    ep.append(tmp_path, episode(2))
+    assert len(os.listdir(tmp_path)) == len(ep.load(tmp_path)) == 2
 
 
 def test_a_full_disk_is_an_error_that_loses_nothing(tmp_path):

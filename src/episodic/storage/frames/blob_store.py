@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, offsets_of
+from episodic.primitives.arrays import Array, Index, offsets_of
 from episodic.primitives.helper_thread import num_threads
 from episodic.primitives.state import State
 from episodic.storage.frames import threads
@@ -92,7 +92,7 @@ class BlobStore(FrameStore):
 
     def _decompressed(self, codec: Zstd, keys: Index) -> list[Blob]:
         named = keys[keys != 0]
-        needed = np.array(sorted({*named.tolist(), *self.blobs.bases(named).tolist()} - {0}), INT)
+        needed = distinct_keys([np.concatenate([named, self.blobs.bases(named)])])
         blobs = self.blobs.read(needed)
         if codec.declared_sizes(blobs) != {self.frame_bytes}:
             return []
@@ -101,6 +101,7 @@ class BlobStore(FrameStore):
         loaded_base = 0
         for key, base, blob in zip(needed.tolist(), self.blobs.bases(needed).tolist(), blobs):
             if base and base != loaded_base:  # a base has a lower key than its frames
+                del decompress  # so that the next one gets its memory, which is in the cache
                 decompress, loaded_base = codec.decompressor(frames[base]), base
             frames[key] = decompress(blob) if base else alone(blob)
         return list(map(frames.__getitem__, keys.tolist()))
