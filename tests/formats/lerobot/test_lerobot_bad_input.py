@@ -196,3 +196,8 @@ def test_a_missing_extra_names_its_install_command(v3, module, extra):
     code = f"import sys; sys.modules[{module!r}] = None; import episodic; episodic.load('.')[0]"
     result = subprocess.run([sys.executable, "-c", code], cwd=v3, capture_output=True, text=True)
     assert f'pip install ".[{extra}]"' in result.stderr
+
+
+def test_a_download_without_meta_says_so(tmp_path):
+    (tmp_path / "data/chunk-000").mkdir(parents=True)
+    assert_refused(tmp_path, "meta/info.json is missing")

@@ -169,3 +169,16 @@ def test_the_sample_of_maniskill_has_its_true_values():
     assert data.returns() == pytest.approx([1.1488127, 1.0320275])
     found = [data[0]["obs"][0, 0], data[0]["final_obs"][0], data[0]["action"][0, 0]]
     assert found == pytest.approx([0.03528105, -1.1513842, -0.6028115])
+
+
+def test_a_maniskill_folder_names_its_git_lfs_pointer(tmp_path):
+    write.write_maniskill(tmp_path / "demos.h5").write_bytes(write.LFS_POINTER)
+    with pytest.raises(ep.FormatError, match=r"demos.h5: .*git lfs pull"):
+        ep.load(tmp_path)
+
+
+def test_deep_json_beside_maniskill_data_is_refused(tmp_path):
+    path = write.write_maniskill(tmp_path / "demos.h5")
+    path.with_suffix(".json").write_text('{"a":' * 40 + "1" + "}" * 40)
+    with pytest.raises(ep.FormatError, match=r"demos.json: it is nested more than 32"):
+        ep.load(path)

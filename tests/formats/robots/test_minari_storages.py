@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import tracemalloc
 import warnings
 
 import minari
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
@@ -141,3 +144,22 @@ def test_the_samples_have_their_true_values(storage):
     assert obs["pos"][2].tolist() == [[102] * 3] * 2 and obs["mission"][2] == "go left"
     assert obs["image"][2].mean() == 60 and data[1]["final_obs"]["image"].mean() == 100
     assert (action[0][2], action[1][2].tolist()) == (3, [-102, -102])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("mission", "a" * 10**5), ("camera", bytes(10**5))], ids=["text", "bytes"]
+)
+def test_a_value_repeated_in_every_row_counts_towards_max_bytes(tmp_path, written, key, value):
+    folder, rows = shutil.copytree(written["parquet"], tmp_path / "copy"), 2000
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [value])
+    table = pq.read_table(folder / "data/0/part-0.parquet").take(np.zeros(rows, int))
+    at = table.column_names.index("observations")
+    table = table.set_column(at, "observations", pa.StructArray.from_arrays([repeated], [key]))
+    pq.write_table(table, folder / "data/0/part-0.parquet", store_schema=False)
+    (folder / "data/0/metadata.json").write_text(json.dumps({"total_steps": rows - 1}))
+    tracemalloc.start()
+    with pytest.raises(ep.FormatError, match=f"obs/{key}: it declares.*max_bytes"):
+        ep.load(folder, episodes=[0], max_bytes=10**7)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7

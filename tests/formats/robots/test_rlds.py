@@ -71,13 +71,32 @@ def test_one_odd_episode_unsettles_the_last_row(tmp_path):
         ep.load(write.write_rlds(tmp_path, write.ROBOT_STEPS, {"train": [payloads]}))
 
 
-def test_an_episode_of_one_observation_is_left_out_but_counted(tmp_path):
+@pytest.mark.parametrize("part", [{"episodes": [1]}, {"split": "val"}])
+def test_two_parts_of_a_dataset_are_never_told_to_have_different_last_rows(tmp_path, part):
+    standard = example(write.robot_episode(0, 3))
+    robot = example(write.robot_episode(1, 3, is_last=False, last_action=7.0))
+    write.write_rlds(tmp_path, write.ROBOT_STEPS, {"train": [[standard, robot]], "val": [[robot]]})
+    assert ep.load(tmp_path, episodes=[0]).metadata["last_row"] == "final_obs"
+    with pytest.raises(ep.FormatError, match=r"unlike the dataset's first record.*last_row="):
+        ep.load(tmp_path, **part)
+    assert ep.load(tmp_path, last_row="step", **part).num_steps == 3
+
+
+def test_an_episode_of_one_observation_is_left_out_with_a_warning(tmp_path):
     write.write_robot_rlds(tmp_path, rows=(3, 1, 4))
-    options = LoadOptions()
-    assert loading.read(tmp_path, options, {}).per_episode["about"]["id"].tolist() == [0, 2]
-    assert "episodes_without_steps" in [note.kind for note in options.notes]
-    assert ep.load(tmp_path, episodes=[2, 1, 0]).lengths.tolist() == [3, 2]
-    assert len(ep.load(tmp_path, episodes=[1])) == 0
+    with pytest.warns(UserWarning, match="numbered 1 .*episodes= counts records") as caught:
+        assert ep.load(tmp_path).per_episode["about"]["id"].tolist() == [0, 2]
+        assert ep.load(tmp_path, episodes=[2, 1, 0]).lengths.tolist() == [3, 2]
+        assert len(ep.load(tmp_path, episodes=[1])) == 0
+    assert [warning.filename for warning in caught] == [__file__] * 3
+
+
+@pytest.mark.parametrize("name", ["features.json", "dataset_info.json"])
+@pytest.mark.parametrize("format", [None, "rlds"])
+def test_shards_without_their_description_say_what_is_missing(tmp_path, name, format):
+    (write.write_robot_rlds(tmp_path / "1.0.0") / name).unlink()
+    with pytest.raises(ep.FormatError, match=f"{name}.* is missing; download"):
+        ep.load(tmp_path, format)
 
 
 def test_train_is_the_default_split_and_others_are_named(tmp_path):
@@ -309,6 +328,7 @@ def test_the_sample_of_bridge_has_its_true_values():
     assert values(data, "task")[-1] == "turn lever vertical to front"
 
 
+@pytest.mark.filterwarnings("ignore:the records numbered 2 ")
 def test_the_sample_of_every_feature_has_its_true_values():
     folder = sample_file("robots/rlds_made/1.0.0")
     assert ep.load(folder).lengths.tolist() == [4, 2]
@@ -333,6 +353,7 @@ def test_features_that_are_empty_throughout_are_read(tmp_path):
     assert values(load_one(tmp_path, tensor("string", optional=True), {}), "x").tolist() == [""] * 2
 
 
+@pytest.mark.filterwarnings("ignore:the records numbered")
 def test_a_record_without_rows_is_left_out(tmp_path):
     write.write_robot_rlds(tmp_path, rows=(0, 3, 0, 2))
     assert ep.load(tmp_path).lengths.tolist() == [2, 1]

@@ -121,7 +121,7 @@ def test_an_absent_chunk_is_named_unless_it_is_not_needed(tmp_path, chunk, conte
 def test_a_cut_chunk_never_reads_as_zeros(tmp_path, codec):
     file = write.write_zarr(tmp_path, codec=codec) / "data/image/4.0.0.0"
     file.write_bytes(file.read_bytes()[:-9])
-    with pytest.raises(ep.FormatError, match=r"obs/image .. episode 3.* step 4"):
+    with pytest.raises(ep.FormatError, match=r"obs/image .. episode 3.* step 4|image/4.0.0.0"):
         values(ep.load(tmp_path), "obs/image")
 
 
@@ -206,6 +206,9 @@ def test_an_array_may_be_linked_to_another_disk(tmp_path):
     expected = values(ep.load(tmp_path / "store"), "obs/image")
     link.symlink_to(link.rename(tmp_path / "elsewhere"))
     assert (values(ep.load(tmp_path / "store"), "obs/image") == expected).all()
+    (tmp_path / "elsewhere").rename(tmp_path / "unplugged")
+    with pytest.raises(ep.FormatError, match=r"image is a link to .*elsewhere, which is missing"):
+        ep.load(tmp_path / "store")
 
 
 def write_video(path, count):
@@ -230,3 +233,11 @@ def test_videos_beside_a_store_give_each_step_the_frame_of_its_time(tmp_path):
     with pytest.raises(ep.FormatError, match=r"videos/1/1\.mp4: it ends at 0\.17 s"):
         ep.load(tmp_path)
     assert ep.load(tmp_path, fields=["action"]).num_steps == 8
+
+
+def test_a_cut_chunk_of_many_frames_is_named_on_loading(tmp_path):
+    chunk = write.write_zarr(tmp_path, frames_in_chunk=4) / "data/image/4.0.0.0"
+    chunk.write_bytes(chunk.read_bytes()[:-1])
+    with pytest.raises(ep.FormatError, match=r"data/image/4.0.0.0: it is cut short"):
+        ep.load(tmp_path)
+    assert len(ep.load(tmp_path, episodes=[0])) == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import pathlib
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -21,6 +22,7 @@ Table: TypeAlias = Any
 
 MOST_DEPTH = 32  # of lists and structs inside one another
 _BYTES_OF_A_VALUE = 8
+_BYTES_OF_A_CHARACTER = 4
 
 
 @functools.cache
@@ -81,24 +83,25 @@ def read_groups(file: Any, groups: Sequence[int], leaves: Sequence[int]) -> Tabl
     return file.reader.read_row_groups(groups, column_indices=leaves, use_threads=False)
 
 
-def read_table(
-    path: pathlib.Path,
-    max_bytes: float,
-    names: Sequence[str] | None = None,
-    as_dictionary: bool = False,
-) -> Table:
-    """A Parquet or Arrow IPC file, with all its columns, or with those of `names` that it has."""
+def read_table(path: pathlib.Path, max_bytes: float, names: Sequence[str] | None = None) -> Table:
+    """A Parquet or Arrow IPC file, with all its columns, or with those of `names` that it has.
+    Text and bytes from Parquet are dictionaries."""
     if folders.require_content(path).startswith(b"ARROW1"):
         require_room(path.stat().st_size, max_bytes)
         with pyarrow().OSFile(str(path)) as file:
-            table = pyarrow().ipc.open_file(file).read_all()
+            try:
+                table = pyarrow().ipc.open_file(file).read_all()
+            except pyarrow().ArrowInvalid as error:
+                raise ValueError(f"it is not a whole Arrow file; get it again ({error})") from error
         return table.select([n for n in table.column_names if names is None or n in names])
-    with parquet_file(path, as_dictionary) as file:
+    with parquet_file(path, as_dictionary=True) as file:
         columns = leaves_by_column(file)
         leaves = [leaf for n in columns if names is None or n in names for leaf in columns[n]]
         groups = range(file.num_row_groups)
         require_room(sum(declared_bytes(file, group, leaves) for group in groups), max_bytes)
-        return read_groups(file, groups, leaves)
+        # Older releases of pyarrow cannot join the dictionaries of row groups inside a struct.
+        tables = [read_groups(file, [group], leaves) for group in groups]
+        return pyarrow().concat_tables(tables or [read_groups(file, [], leaves)])
 
 
 def struct_leaves(column: Column, prefix: Path = ()) -> dict[Path, Column]:
@@ -116,8 +119,10 @@ def struct_leaves(column: Column, prefix: Path = ()) -> dict[Path, Column]:
     return leaves
 
 
-def to_array(column: Column) -> Array:
+def to_array(column: Column, max_bytes: float = math.inf) -> Array:
     """Numbers or text [N, ...], perhaps read-only. Each level of lists becomes an axis.
+
+    Text is as wide as the longest in every row, and is refused if that takes over `max_bytes`.
 
     >>> to_array(pyarrow().array([[1, 2], [3, 4]])).tolist()
     [[1, 2], [3, 4]]
@@ -129,8 +134,11 @@ def to_array(column: Column) -> Array:
         shape.append(_common_length(values))
         values = _plain(values.flatten())
     if is_text(values):
-        texts, numbers = distinct_values(values)
-        return np.array(texts.to_pylist(), str)[numbers].reshape(shape)
+        distinct, numbers = distinct_values(values)
+        texts = distinct.to_pylist()
+        width = max(map(len, texts), default=0) * _BYTES_OF_A_CHARACTER
+        require_room(max(len(texts), len(numbers)) * width, max_bytes)
+        return np.array(texts, str)[numbers].reshape(shape)
     if types.is_dictionary(values.type):
         return to_array(values.dictionary)[to_array(values.indices)].reshape(shape)
     if not any(
@@ -160,11 +168,16 @@ def only_items(lists: Column) -> Column:
 
 
 def is_text(column: Column) -> bool:
-    return str(column.type) in ("string", "large_string", "string_view")
+    return _value_type(column) in ("string", "large_string", "string_view")
 
 
 def is_binary(column: Column) -> bool:
-    return str(column.type) in ("binary", "large_binary", "binary_view")
+    return _value_type(column) in ("binary", "large_binary", "binary_view")
+
+
+def _value_type(column: Column) -> str:
+    is_dictionary = pyarrow().types.is_dictionary(column.type)
+    return str(column.type.value_type if is_dictionary else column.type)
 
 
 def distinct_values(column: Column) -> tuple[Column, Index]:
@@ -175,10 +188,14 @@ def distinct_values(column: Column) -> tuple[Column, Index]:
     return values.dictionary, to_array(values.indices).astype(INT)
 
 
-def to_blobs(column: Column) -> tuple[Array, Index]:
+def to_blobs(column: Column, max_bytes: float = math.inf) -> tuple[Array, Index]:
     """A column of bytes as uint8 data and offsets [N + 1], which `ArrayBlobs` takes."""
     if not is_binary(column):
         raise ValueError(f"it holds {column.type}, not bytes")
+    if pyarrow().types.is_dictionary(column.type):
+        distinct, numbers = distinct_values(column)
+        require_room(int(np.diff(to_blobs(distinct)[1])[numbers].sum()), max_bytes)
+        column = distinct.cast(pyarrow().large_binary()).take(numbers)
     values = _plain(column.cast(pyarrow().large_binary()))
     if len(values) == 0:
         return np.zeros(0, np.uint8), np.zeros(1, INT)

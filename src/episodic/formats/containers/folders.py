@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import pathlib
 import re
@@ -51,17 +52,23 @@ def require_inside(name: str) -> None:
         raise ValueError(f"it names the file {name!r}, which is outside its folder")
 
 
+def refuse_broken_link(path: pathlib.Path) -> None:
+    """A folder on a disk that is not there would otherwise look like one never recorded."""
+    if path.is_symlink() and not path.exists():
+        raise ValueError(f"{path.name} is a link to {path.readlink()}, which is missing")
+
+
 def refuse_lfs_pointer(start: bytes) -> None:
     if start.startswith(_LFS_POINTER):
         raise ValueError("it is a Git LFS pointer, not the data; run `git lfs pull`")
 
 
 @contextlib.contextmanager
-def opened(path: pathlib.Path) -> Iterator[BinaryIO]:
+def opened(path: pathlib.Path, buffer_size: int = io.DEFAULT_BUFFER_SIZE) -> Iterator[BinaryIO]:
     """A regular file, for reading, unless it is empty or only stands in for the real one."""
     if not path.is_file():
         raise ValueError("it is missing; download or copy the dataset again")
-    with open(path, "rb") as file:
+    with io.BufferedReader(io.FileIO(path), buffer_size) as file:
         start = file.peek(_START)
         if not start:
             raise ValueError("the file is empty; download or copy it again")

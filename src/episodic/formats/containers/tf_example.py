@@ -136,8 +136,13 @@ def string_places(payload: bytes, at: int, end: int) -> tuple[list[int], list[in
     """Where the strings of a list start, and where they stop."""
     starts, stops = [], []
     while at < end:
-        tag, start, at = _field(payload, at, end)
-        if tag != _FIELD_1:
+        # Most pictures take from 128 bytes to 16 KiB, and a call for each takes a third longer.
+        if at + 2 < end and payload[at + 1] > 127 >= payload[at + 2]:
+            tag, start = payload[at], at + 3
+            at = start + payload[at + 1] - 128 + payload[at + 2] * 128
+        else:
+            tag, start, at = _field(payload, at, end)
+        if tag != _FIELD_1 or at > end:
             raise _malformed(start)
         starts.append(start)
         stops.append(at)

@@ -15,6 +15,7 @@ from episodic.primitives.extras import needing
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 SMALLEST_RECORD = _HEADER.size + _FOOTER.size
 LARGEST_PAYLOAD = 1 << 31  # bytes, which is also the most that protobuf writes
+_BUFFER = 1 << 16  # bytes, so that one read serves several records that have no pictures
 _ADVICE = "download or copy the file again"
 
 
@@ -23,7 +24,7 @@ def payloads(
 ) -> Iterator[tuple[int, int, bytes]]:
     """The number, the place in the file and the verified bytes of the payloads with these
     increasing `numbers`, in a file of `count` records. Of the others, only lengths are read."""
-    with opened(path) as file:
+    with opened(path, _BUFFER) as file:
         file_size, number, place = os.fstat(file.fileno()).st_size, 0, 0
         for wanted in numbers:
             while True:

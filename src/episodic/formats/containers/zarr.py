@@ -19,7 +19,14 @@ from episodic.storage.frames.blob_store import BlobStore
 from episodic.storage.frames.chunk_store import ChunkStore
 from episodic.storage.frames.codecs import Codec, Raw, Zstd
 from episodic.storage.frames.column import FrameColumn
-from episodic.storage.frames.foreign_codecs import Blosc, Deflate, Jpeg2000, JpegXl
+from episodic.storage.frames.foreign_codecs import (
+    BLOSC_HEADER,
+    Blosc,
+    Deflate,
+    Jpeg2000,
+    JpegXl,
+    checked_blosc_header,
+)
 from episodic.storage.frames.store import LARGEST_FRAME
 
 # The file names its codec, and numcodecs has one that unpickles, so only these are ever used.
@@ -97,16 +104,26 @@ class ZarrArray(Stored):
         """These rows, left in their chunks. The first is decoded, to know that they can be."""
         length, row = self.chunk_shape[0], self.shape[1:]
         bands, places = np.unique(rows // length, return_inverse=True)
-        names = (self._chunk_name([band] + [0] * len(row)) for band in map(int, bands))
-        blobs = self._files.blobs(names, options)
+        blobs = self._files.blobs(self._band_names(bands), options)
         if length == 1:
             column = FrameColumn(places + 1, BlobStore(blobs, self._codec, row, self.dtype))
         else:
+            self._require_whole(bands)
             chunks = BlobStore(blobs, self._codec, self.chunk_shape, self.dtype)
             column = FrameColumn(places * length + rows % length + 1, ChunkStore(chunks))
         with blaming(self.name):
             column[:1]
         return column
+
+    def _band_names(self, bands: Index) -> Iterator[str]:
+        return (self._chunk_name([band] + [0] * len(self.shape[1:])) for band in map(int, bands))
+
+    def _require_whole(self, bands: Index) -> None:
+        """A Blosc chunk says how long it is, so a cut one need not wait until it is sampled."""
+        for name in self._band_names(bands) if isinstance(self._codec, Blosc) else ():
+            with blaming(name):
+                start, size = self._files.start(name, BLOSC_HEADER.size), self._files.size(name)
+                checked_blosc_header(start, size or 0, self._chunk_bytes)
 
 
 def _places(grid: list[int]) -> Iterator[tuple[int, ...]]:

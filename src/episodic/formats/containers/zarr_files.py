@@ -37,7 +37,8 @@ class Files:
     def children(self, group: str) -> list[str]:
         raise NotImplementedError
 
-    def _content(self, name: str) -> bytes:
+    def start(self, name: str, count: int) -> bytes:
+        """The first `count` bytes of a file, or all if it has fewer."""
         raise NotImplementedError
 
     def _blobs(self, names: Sequence[str], sizes: Index, options: LoadOptions) -> Blobs:
@@ -58,7 +59,7 @@ class Files:
         with blaming(name):
             if size > most:
                 raise ValueError(f"it has {size:,} bytes, and the most is {most:,}")
-            content = self._content(name)
+            content = self.start(name, size + 1)  # a zip compares its checksum at the end
             folders.refuse_lfs_pointer(content)
         return content
 
@@ -114,12 +115,14 @@ class Folder(Files):
 
     def children(self, group: str) -> list[str]:
         folder = self._path / group
+        folders.refuse_broken_link(folder)
         if self._groups.setdefault(os.path.realpath(folder), group) != group:
             raise ValueError(f"{group} is a second link to a group; store it once")
         return os.listdir(folder) if folder.is_dir() else []
 
-    def _content(self, name: str) -> bytes:
-        return (self._path / name).read_bytes()
+    def start(self, name: str, count: int) -> bytes:
+        with open(self._path / name, "rb") as file:
+            return file.read(count)
 
     def _blobs(self, names: Sequence[str], sizes: Index, options: LoadOptions) -> Blobs:
         paths = [os.path.join(self._path, name) for name in names]
@@ -155,9 +158,9 @@ class Zip(Files):
     def children(self, group: str) -> list[str]:
         return list(self._children.get(group, set()) - {""})
 
-    def _content(self, name: str) -> bytes:
+    def start(self, name: str, count: int) -> bytes:
         with self._archive.open(self._members[name]) as stream:
-            return stream.read(self._members[name].file_size + 1)
+            return stream.read(count)
 
     def _blobs(self, names: Sequence[str], sizes: Index, options: LoadOptions) -> Blobs:
         members = [self._members[name] for name in names]

@@ -65,11 +65,14 @@ def read(
         for chunk in chain:
             with blaming(chunk.path.name):
                 arrays = _arrays(chunk, action)
-                is_first, is_last = (flat.read_flags(arrays[k,], options) for k in _BOUNDARIES[:2])
+                is_first = flat.read_flags(arrays["is_first",], options)
+                is_last = flat.read_flags(arrays["is_last",], options)
                 chunks.append(_as_fields(arrays, action))
                 nest.require_same_paths(chunks[0], chunks[-1], "unlike the first chunk, it")
             if open_rows and is_first[0]:  # the environment was reset, with no last row
-                found, open_rows, ends[-1][-1] = found + (open_rows > 1), 0, True
+                ends[-1][-1] = True
+                found += open_rows > 1  # one row alone has no step
+                open_rows = 0
             ends.append(is_last | np.append(is_first[1:], chunk is chain[-1]))
             stops = np.flatnonzero(ends[-1]) + 1
             found += int((np.diff(stops, prepend=-open_rows) > 1).sum())

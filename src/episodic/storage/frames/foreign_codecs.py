@@ -21,7 +21,7 @@ _PNG_HEADER = struct.Struct(">16xIIxB")  # the width, the height and the kind of
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _PNG, _TENSORFLOW_JPEG = Png(), Jpeg(fast_dct=True)
 
-_BLOSC_HEADER = struct.Struct("<2xBxIII")  # flags, and the bytes decoded, of a block, and encoded
+BLOSC_HEADER = struct.Struct("<2xBxIII")  # flags, and the bytes decoded, of a block, and encoded
 _BLOSC_DECODED_SIZE = slice(4, 8)
 _BLOSC_IS_UNCOMPRESSED = 2
 
@@ -80,33 +80,34 @@ class Blosc(Codec):
     tag = "blosc"
 
     def decode_into(self, blob: Blob, out: Array) -> None:
-        _blosc_header(blob, out.nbytes)
+        checked_blosc_header(blob, len(blob), out.nbytes)
         _numcodecs().blosc.decompress(blob, out.reshape(-1).view(np.uint8))
 
     def decode_part(self, blob: Blob, nbytes: int, start: int, stop: int) -> Array:
         """Those uint8 of the `nbytes` that the blob holds. Only their blocks are decoded, by
         showing the library a header that lists no others."""
-        flags, block_size = _blosc_header(blob, nbytes)
+        flags, block_size = checked_blosc_header(blob, len(blob), nbytes)
         if flags & _BLOSC_IS_UNCOMPRESSED:
-            return np.frombuffer(blob, np.uint8, stop - start, _BLOSC_HEADER.size + start)
+            return np.frombuffer(blob, np.uint8, stop - start, BLOSC_HEADER.size + start)
         # The library wants at least one block of full size, and the last may be shorter.
         first = max(0, min(start // block_size, nbytes // block_size - 1))
         end = -(-stop // block_size)
         part = np.empty(min(end * block_size, nbytes) - first * block_size, np.uint8)
         listing = bytearray(blob)
         listing[_BLOSC_DECODED_SIZE] = part.nbytes.to_bytes(4, "little")
-        places = np.frombuffer(listing, "<i4", end, _BLOSC_HEADER.size)
+        places = np.frombuffer(listing, "<i4", end, BLOSC_HEADER.size)
         places[: end - first] = places[first:].copy()
         _numcodecs().blosc.decompress(listing, part)
         return part[start - first * block_size : stop - first * block_size]
 
 
-def _blosc_header(blob: Blob, nbytes: int) -> tuple[int, int]:
-    """The flags and the size of a block. The library trusts the sizes, so they are checked."""
-    if len(blob) < _BLOSC_HEADER.size:
+def checked_blosc_header(start: Blob, size: int, nbytes: int) -> tuple[int, int]:
+    """The flags and the size of a block, from the start of a blob of `size` bytes that should hold
+    `nbytes`. The library trusts the sizes in the header, so they are checked."""
+    if len(start) < BLOSC_HEADER.size:
         raise ValueError("it is cut short; download or copy it again")
-    flags, decoded, block_size, encoded = _BLOSC_HEADER.unpack_from(blob)
-    if encoded != len(blob) or block_size == 0:
+    flags, decoded, block_size, encoded = BLOSC_HEADER.unpack_from(start)
+    if encoded != size or block_size == 0:
         raise ValueError("it is cut short or damaged; download or copy it again")
     if decoded != nbytes:
         raise ValueError(f"it holds {decoded:,} bytes, not {nbytes:,}")

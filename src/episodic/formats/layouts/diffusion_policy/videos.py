@@ -24,6 +24,7 @@ _ADVICE = "download it again, or leave out its episode with episodes= or the cam
 def cameras(recording: Evidence) -> dict[Path, str]:
     """The names of the first episode's videos, by Diffusion Policy's names for them."""
     videos = recording.at(recording.path / "videos")
+    folders.refuse_broken_link(videos.path)
     files = videos.at(videos.path / videos.names[0]).files(r".*\.mp4") if videos.names else []
     return {("obs", f"camera_{file.stem}"): file.name for file in files}
 

@@ -17,7 +17,14 @@ from episodic.sources.episodes import Episodes
 
 
 def _resembles(evidence: Evidence) -> bool:
-    return evidence.has_file("meta/info.json")
+    has_rows = evidence.is_folder and (evidence.path / "data/chunk-000").is_dir()
+    return has_rows or evidence.has_file("meta/info.json")
+
+
+def _doubt(evidence: Evidence) -> str | None:
+    if evidence.has_file("meta/info.json"):
+        return None
+    return "If it is LeRobot's, meta/info.json is missing; download all of meta/."
 
 
 # The modules are imported when they are used, so that `import episodic` stays quick.
@@ -48,6 +55,7 @@ def _write(
 FORMAT = Format(
     name="lerobot",
     resembles=_resembles,
+    doubt=_doubt,
     read=_read,
     read_options=("split",),
     write=_write,

@@ -95,7 +95,7 @@ def _parquet_columns(folder: Folder, names: list[str], max_bytes: float) -> dict
     for file in sorted((file.replace("\\", "/") for file in files), key=in_number_order):
         path = folder.file(file)
         with blaming(file):
-            table = arrow.read_table(path, max_bytes / len(files), names, as_dictionary=True)
+            table = arrow.read_table(path, max_bytes / len(files), names)
             for name in names:
                 parts[name].append(_column(table, name))
     return {name: np.concatenate(arrays) for name, arrays in parts.items()}
@@ -126,7 +126,7 @@ def read_tasks(folder: Folder, info: Info, max_bytes: float) -> dict[int, str]:
     if info.is_v3:
         path = folder.file(file)
         with blaming(file):
-            table = arrow.read_table(path, max_bytes, as_dictionary=True)
+            table = arrow.read_table(path, max_bytes)
             indices = _column(table, "task_index")
             named = [name for name in ("task", "__index_level_0__") if name in table.column_names]
             if not named:

@@ -105,11 +105,8 @@ def field_paths(keys: Collection[str]) -> dict[str, Path]:
     """
     paths: dict[str, Path] = {}
     for key in keys:
-        parts = key.split(".")
-        if key == "observation" or (parts[0] == "observation" and "observation" not in keys):
-            starts = range(2, len(parts))
-            depth = next((n for n in starts if ".".join(parts[:n]) in keys), len(parts))
-            paths[key] = ("obs", *parts[1 : depth - 1], ".".join(parts[depth - 1 :]))[:depth]
+        if key == "observation" or (key.startswith("observation.") and "observation" not in keys):
+            paths[key] = _observation_path(key, keys)
         elif key in _OUR_NAMES or (key == "reward" and REWARD in keys):
             paths[key] = (f"lerobot.{key}",)
         else:
@@ -117,3 +114,11 @@ def field_paths(keys: Collection[str]) -> dict[str, Path]:
     if len(set(paths.values())) < len(paths):
         raise ValueError(f"two of its features would be the same field: {', '.join(keys)}")
     return paths
+
+
+def _observation_path(key: str, keys: Collection[str]) -> Path:
+    _, *parts = key.split(".")
+    for count in range(1, len(parts)):
+        if ".".join(["observation", *parts[:count]]) in keys:  # that is a field, so it is no group
+            return ("obs", *parts[: count - 1], ".".join(parts[count - 1 :]))
+    return ("obs", *parts)

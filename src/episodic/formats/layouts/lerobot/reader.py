@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from episodic.formats.errors import blaming, printable
+from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
 from episodic.formats.layouts.lerobot.catalog import Catalog, read_catalog, read_tasks
 from episodic.formats.layouts.lerobot.columns import NUMBER_DTYPES
@@ -17,6 +16,7 @@ from episodic.formats.layouts.lerobot.rows import RowReader
 from episodic.formats.layouts.lerobot.videos import video_column
 from episodic.formats.options import LoadOptions
 from episodic.formats.reading import fields
+from episodic.formats.reading.leaving_out import warn_left_out
 from episodic.formats.reading.new_columns import text_column
 from episodic.primitives import nest
 from episodic.primitives.arrays import INT, Index, offsets_of
@@ -24,7 +24,6 @@ from episodic.primitives.checks import as_flags
 from episodic.primitives.nest import Path
 from episodic.sources.episodes import Episodes
 
-_CALLER_OF_LOAD = 7  # the stack level, from `_leave_out`
 _TASK: Path = ("task",)
 _TASK_INDEX = Feature("task_index", "int64", (1,), {})
 _READABLE = (*NUMBER_DTYPES, "string", "image", "video")
@@ -81,7 +80,8 @@ def _readable(
             what = f"{feature.key} is of the kind {feature.dtype!r}, which is no array"
             if _is_named(paths[feature.key], options):
                 raise ValueError(f"{what}; leave it out of fields=")
-            _leave_out("unreadable_feature", what, "Read it with pyarrow.", options)
+            what += ", so it is left out"
+            warn_left_out("unreadable_feature", what, "Read it with pyarrow.", options)
     return [feature for feature in features if feature.dtype in _READABLE]
 
 
@@ -96,15 +96,9 @@ def _recorded(
         return cameras
     absent = [camera for camera in absent if not _is_named(paths[camera.key], options)]
     for camera in absent:
-        what = f"the camera {camera.key} is declared but has no videos"
-        _leave_out("absent_camera", what, "Download them, if there are any.", options)
+        what = f"the camera {camera.key} is declared but has no videos, so it is left out"
+        warn_left_out("absent_camera", what, "Download them, if there are any.", options)
     return [camera for camera in cameras if camera not in absent]
-
-
-def _leave_out(kind: str, reason: str, advice: str, options: LoadOptions) -> None:
-    what = f"{reason}, so it is left out"
-    options.note(kind, what, advice)
-    warnings.warn(printable(f"{what}. {advice}"), stacklevel=_CALLER_OF_LOAD)
 
 
 def _chosen(catalog: Catalog, info: Info, split: Any, options: LoadOptions) -> Catalog:

@@ -24,7 +24,7 @@ from episodic.formats.options import LoadOptions
 from episodic.primitives.arrays import INT, Index, claim, offsets_of
 from episodic.primitives.runs import Runs
 
-_PIECE = 1 << 25  # bytes of row groups that are read together
+_PIECE = 1 << 22  # bytes of row groups that are read together
 _EPISODE = "episode_index"
 _ADVICE = "download it, or choose episodes= that are in other files"
 

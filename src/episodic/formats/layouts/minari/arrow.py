@@ -78,7 +78,7 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
             with blaming(f"episode {name}"):
                 leaves = _leaves(_table(folder.path / name, length, options), spaces)
                 arrays = {
-                    path: _stored(path, *leaves[path], spaces.get(path), jpegs)
+                    path: _stored(path, *leaves[path], spaces.get(path), jpegs, options.max_bytes)
                     for path in options.wanted(leaves)
                 }
             yield arrays
@@ -125,13 +125,15 @@ def _leaves(table: arrow.Table, spaces: Mapping[Path, Space]) -> dict[Path, tupl
     return leaves
 
 
-def _stored(path: Path, column: Any, field: Any, space: Space | None, jpegs: Jpegs) -> Stored:
+def _stored(
+    path: Path, column: Any, field: Any, space: Space | None, jpegs: Jpegs, max_bytes: float
+) -> Stored:
     """Arrays are stored flat. Their shape is in their space, or for infos beside their field."""
     name = nest.name_of(path)
     with blaming(name):
         if arrow.is_binary(column):
-            return jpegs.from_arrow(path, space, *arrow.to_blobs(column))
-        values, shape = arrow.to_array(column), (space or {}).get("shape")
+            return jpegs.from_arrow(path, space, *arrow.to_blobs(column, max_bytes))
+        values, shape = arrow.to_array(column, max_bytes), (space or {}).get("shape")
         if (noted := (field.metadata or {}).get(b"shape")) is not None:
             shape = [int(size) for size in noted.split(b",") if size]
         elif space and space.get("type") == "MultiDiscrete":

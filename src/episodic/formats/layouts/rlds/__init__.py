@@ -4,5 +4,9 @@ from episodic.formats.layouts.rlds import reader
 from episodic.formats.record import Format
 
 FORMAT = Format(
-    name="rlds", resembles=reader.resembles, read=reader.read, read_options=("split", "last_row")
+    name="rlds",
+    resembles=reader.resembles,
+    doubt=reader.doubt,
+    read=reader.read,
+    read_options=("split", "last_row"),
 )

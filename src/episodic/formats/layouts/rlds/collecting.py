@@ -19,6 +19,8 @@ from episodic.formats.stored import Stored
 from episodic.primitives.arrays import INT, Array, Index
 from episodic.storage.frames.foreign_codecs import picture_shape
 
+_ABSENT = (NO_KIND, 0, 0)
+
 
 class Collector:
     """The values of all records as one flat array, and each record's share of it.
@@ -49,25 +51,33 @@ class Collector:
         self.spool.append(values)
         self._options.done(values.size * self.dtype.itemsize)
 
-    def _lists(self, records: list[Record], kind: int) -> Iterator[tuple[bytes, int, int]]:
-        """Each record's payload, and the start and stop of this key's list in it."""
-        for record in records:
-            found = record.lists.get(self.key)
-            if found is None and not self.feature.optional:
-                raise ValueError(f"episode {record.episode} lacks it; leave it out with fields=")
-            found_kind, start, stop = found or (NO_KIND, 0, 0)
-            if found_kind != kind and (found_kind != NO_KIND or start < stop):
+    def _lists(self, records: list[Record], kind: int) -> list[tf_example.List]:
+        """This key's list in each record, which is empty or of that kind."""
+        key = self.key
+        lists = [record.lists.get(key, _ABSENT) for record in records]
+        for at in [at for at, found in enumerate(lists) if found[0] != kind]:
+            found_kind, start, stop = lists[at]
+            episode = records[at].episode
+            if lists[at] is _ABSENT and not self.feature.optional:
+                raise ValueError(f"episode {episode} lacks it; leave it out with fields=")
+            if found_kind != NO_KIND or start < stop:
                 raise ValueError(
-                    f"episode {record.episode} does not hold {tf_example.KIND_NAMES[kind]} there, "
-                    "as features.json says"
+                    f"episode {episode} does not hold {tf_example.KIND_NAMES[kind]} there, as "
+                    "features.json says"
                 )
+        return lists
+
+    def _strings(self, records: list[Record]) -> Iterator[tuple[bytes, int, int]]:
+        """Each record's payload, and the start and stop of this key's strings in it."""
+        for record, (_, start, stop) in zip(records, self._lists(records, STRINGS)):
             yield record.payload, start, stop
 
 
 class Numbers(Collector):
     def add(self, records: list[Record]) -> None:
         kind = FLOATS if self.dtype.kind == "f" else INTEGERS
-        packed = [memoryview(data)[start:stop] for data, start, stop in self._lists(records, kind)]
+        lists = zip(records, self._lists(records, kind))
+        packed = [record.view[start:stop] for record, (_, start, stop) in lists]
         values, counts = (tf_example.floats if kind == FLOATS else tf_example.integers)(packed)
         self._append(values)
         self._counts.append(counts)
@@ -83,7 +93,7 @@ class Texts(Collector):
     def add(self, records: list[Record]) -> None:
         runs: list[tuple[bytes, int]] = []  # a text, and how often it repeats
         counts = []
-        for payload, start, stop in self._lists(records, STRINGS):
+        for payload, start, stop in self._strings(records):
             if run := tf_example.repeated_string(payload, start, stop):
                 runs.append(run)
                 counts.append(run[1])
@@ -106,7 +116,7 @@ class Tensors(Collector):
 
     def add(self, records: list[Record]) -> None:
         counts = []
-        for payload, start, stop in self._lists(records, STRINGS):
+        for payload, start, stop in self._strings(records):
             tensors = tf_example.strings(payload, start, stop)
             if self.feature.encoding == "zlib":
                 tensors = self._inflated(tensors)
@@ -143,9 +153,12 @@ class Pictures(Collector):
 
     def add(self, records: list[Record]) -> None:
         counts, starts, stops = [], [], []
-        for record, (payload, start, stop) in zip(records, self._lists(records, STRINGS)):
+        for record, (payload, start, stop) in zip(records, self._strings(records)):
             own_starts, own_stops = tf_example.string_places(payload, start, stop)
-            num_looked_at = len(own_starts) if None in self.feature.shape else self.shape is None
+            if None in self.feature.shape:
+                num_looked_at = len(own_starts)
+            else:  # the others are compared with the declared shape when they are decoded
+                num_looked_at = 1 if self.shape is None else 0
             for first, last in zip(own_starts[:num_looked_at], own_stops):
                 self._admit(payload[first:last], record.episode)
             counts.append(len(own_starts))

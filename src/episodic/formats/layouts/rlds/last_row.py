@@ -19,32 +19,56 @@ from episodic.storage.frames.column import FrameColumn
 CHOICES = ("step", "final_obs")
 TELLING_FIELDS = ("is_last", "action", "reward")
 _WORTH_MOVING = 2048  # bytes of a run of rows
+_ADVICE = (
+    'Pass last_row="step" if that action was really taken, as in most robot datasets: every row is '
+    'then a step, and final observations are unknown. Pass last_row="final_obs" if the row holds '
+    "only the final observation, as the RLDS standard says: its action and reward are then dropped"
+)
 
 
-def told_from(columns: Mapping[Path, Any], rows: Index, is_whole: bool = True) -> str | None:
-    """The choice that all of these episodes, of `rows` [E] rows, agree on. If they are only the
-    first of those to be read, as `is_whole` says, it may be None."""
-    last = rows.cumsum()[rows > 0] - 1
-    flagged = _is_set(nest.under(columns, "is_last"), last)
-    actions = nest.under(columns, "action")
-    # Writers often leave a switch, such as a gripper's, as it was, and clear only the motion.
-    motions = {path: action for path, action in actions.items() if action.dtype.kind == "f"}
-    acted = _is_set(motions or actions, last)
-    rewarded = _is_set(nest.under(columns, "reward"), last)
-    if flagged.all() and not (acted | rewarded).any():
-        return "final_obs"
-    if not flagged.any() and acted.any():
-        return "step"
-    if not flagged.any() and not is_whole:
-        return None
-    raise ValueError(
-        f"it does not settle what an episode's last row is: of the {len(rows):,} looked at, "
-        f"{flagged.sum():,} have is_last, {acted.sum():,} an action and {rewarded.sum():,} a "
-        'reward. Pass last_row="step" if that action was really taken, as in most robot datasets: '
-        'every row is then a step, and final observations are unknown. Pass last_row="final_obs" '
-        "if the row holds only the final observation, as the RLDS standard says: its action and "
-        "reward are then dropped"
-    )
+class _LastRows:
+    """What is set in the last rows of episodes of `rows` [E] rows."""
+
+    def __init__(self, columns: Mapping[Path, Any], rows: Index) -> None:
+        last = rows.cumsum()[rows > 0] - 1
+        actions = nest.under(columns, "action")
+        # Writers often leave a switch, such as a gripper's, as it was, and clear only the motion.
+        motions = {path: action for path, action in actions.items() if action.dtype.kind == "f"}
+        self.flagged = _is_set(nest.under(columns, "is_last"), last)
+        self.acted = _is_set(motions or actions, last)
+        self.rewarded = _is_set(nest.under(columns, "reward"), last)
+
+    def allowed(self) -> str:
+        if self.flagged.all() and not (self.acted | self.rewarded).any():
+            return "final_obs"
+        if not self.flagged.any():
+            return "step"
+        raise self.unsettled()
+
+    def unsettled(self, more: str = "") -> ValueError:
+        return ValueError(
+            f"it does not settle what an episode's last row is: of the {len(self.flagged):,} "
+            f"looked at, {self.flagged.sum():,} have is_last, {self.acted.sum():,} an action and "
+            f"{self.rewarded.sum():,} a reward{more}. {_ADVICE}"
+        )
+
+
+def allowed_by(columns: Mapping[Path, Any], rows: Index) -> str:
+    """The only choice that these episodes, of `rows` [E] rows, leave open."""
+    return _LastRows(columns, rows).allowed()
+
+
+def told_from(columns: Mapping[Path, Any], rows: Index, first_says: str | None) -> str:
+    """The choice that these episodes settle. It must be what the dataset's first record allows."""
+    last = _LastRows(columns, rows)
+    if not rows.any():
+        return first_says or "step"
+    choice = last.allowed()
+    if choice == "step" and not last.acted.any():
+        raise last.unsettled()
+    if first_says not in (None, choice):
+        raise last.unsettled(", unlike the dataset's first record")
+    return choice
 
 
 def _is_set(columns: Mapping[Path, Any], rows: Index) -> Array:

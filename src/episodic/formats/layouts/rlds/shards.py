@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pathlib
 import re
 from collections.abc import Container, Iterator
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodic.formats.containers import tf_example, tfrecord
-from episodic.formats.containers.folders import Folder
+from episodic.formats.containers.folders import Folder, require_content
 from episodic.formats.errors import blaming
 from episodic.primitives.arrays import INT, Index, offsets_of
 from episodic.storage.frames.joining import equal_runs
@@ -25,6 +26,7 @@ class Record(NamedTuple):
     shard: int
     place: int  # of the payload in its file
     payload: bytes
+    view: memoryview  # of the payload, to slice without copying
     lists: dict[bytes, tf_example.List]
 
 
@@ -57,6 +59,15 @@ class Split:
                 "episodes"
             )
         self._offsets = offsets_of(np.array(self._counts, INT))
+
+    def first_episodes(self) -> Iterator[int]:
+        """That of each shard which is there, as only part of a dataset may have been downloaded."""
+        for shard in np.flatnonzero(self._counts).tolist():
+            try:
+                require_content(self.file(shard))
+            except ValueError:
+                continue
+            yield int(self._offsets[shard])
 
     def name_of(self, shard: int) -> str:
         count = f"{len(self._counts):05d}"
@@ -96,4 +107,14 @@ class Split:
                         lists = parser.lists_of(payload)
                     except ValueError as error:
                         raise ValueError(f"record {number}: {error}") from None
-                    yield Record(first + number, shard, place, payload, lists)
+                    yield Record(first + number, shard, place, payload, memoryview(payload), lists)
+
+
+def first_episodes_of_shards(
+    folder: pathlib.Path, info: dict[str, Any]
+) -> Iterator[tuple[Split, int]]:
+    """Through all the splits that have episodes, in the order in which they are listed."""
+    for entry in info["splits"]:
+        with contextlib.suppress(ValueError):
+            split = Split(folder, info, str(entry["name"]))
+            yield from ((split, episode) for episode in split.first_episodes())
