@@ -15,6 +15,7 @@ import episodic
 from episodic.cli import commands
 from episodic.formats import table
 from episodic.formats.errors import printable
+from episodic.formats.reading.leaving_out import LeftOutWarning
 
 
 class _Parser(argparse.ArgumentParser):
@@ -126,6 +127,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            if options.run in (commands.info, commands.check):  # they show it as a note
+                warnings.simplefilter("ignore", LeftOutWarning)
             status: int = options.run(options)
         sys.stdout.flush()
         return status

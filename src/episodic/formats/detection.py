@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 
+from episodic.formats.containers.folders import refuse_lfs_pointer
 from episodic.formats.evidence import Evidence
 from episodic.formats.record import Format
 from episodic.formats.table import FORMATS, READABLE
@@ -42,10 +43,10 @@ def _require_container(evidence: Evidence) -> None:
         raise ValueError("it is not a regular file")
     if not evidence.start:
         raise ValueError("the file is empty")
-    if evidence.start.startswith(b"version https://git-lfs"):
-        raise ValueError("it is a Git LFS pointer, not the data; run `git lfs pull`")
+    refuse_lfs_pointer(evidence.start)
     raise ValueError(
-        f"it is neither HDF5 nor npz, or is incomplete: it begins with {evidence.start!r}"
+        f"it is neither HDF5 nor npz, or is incomplete: it begins with {evidence.start!r}. If "
+        "it is one file of a dataset, pass the dataset's folder"
     )
 
 

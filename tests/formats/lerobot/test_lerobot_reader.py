@@ -282,3 +282,12 @@ def test_the_samples_that_lerobot_wrote(name, top, wrist):
     for camera, means in {"top": top, "wrist": wrist, "thumb": [96.938, 67.366, 67.905]}.items():
         frames = data[f"obs/images/{camera}"].values[[0, 30, 101]]
         np.testing.assert_allclose(frames.mean((1, 2, 3)), means, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("command", ["info", "check", "convert"])
+def test_a_command_names_a_left_out_feature_once(root, tmp_path, capsys, command):
+    edit_info(root, {"language_events": {"dtype": "language", "shape": [1]}})
+    output = [str(tmp_path / "ours.h5")] if command == "convert" else []
+    assert main([command, str(root), *output]) == 0
+    assert "".join(capsys.readouterr()).count("language_events is of the kind") == 1

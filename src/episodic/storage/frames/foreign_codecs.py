@@ -14,7 +14,7 @@ from episodic.primitives.arrays import Array
 from episodic.primitives.extras import needing
 from episodic.storage.frames.blobs import Blob
 from episodic.storage.frames.codecs import Codec, Raw
-from episodic.storage.frames.images import Jpeg, Png, _simplejpeg
+from episodic.storage.frames.images import Jpeg, Png, jpeg_shape
 
 _PNG_START, _JPEG_START = b"\x89PNG", b"\xff\xd8"
 _PNG_HEADER = struct.Struct(">16xIIxB")  # the width, the height and the kind of colour
@@ -36,8 +36,7 @@ def picture_shape(blob: Blob) -> tuple[int, int, int]:
         return height, width, _PNG_CHANNELS.get(colour, 0)
     if blob[:2] != _JPEG_START:
         raise ValueError(f"a picture begins with {bytes(blob[:8])!r}, so it is no PNG or JPEG")
-    height, width, colorspace, _ = _simplejpeg().decode_jpeg_header(blob)
-    return height, width, 1 if colorspace == "Gray" else 3
+    return jpeg_shape(blob)
 
 
 @dataclasses.dataclass(frozen=True)

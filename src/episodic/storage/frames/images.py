@@ -104,8 +104,7 @@ class Jpeg(Codec):
 
     def decode_into(self, blob: Blob, out: Array) -> None:
         picture = _picture(out)
-        height, width, colorspace, _ = _simplejpeg().decode_jpeg_header(blob)
-        _require_shape((height, width, 1 if colorspace == "Gray" else 3), picture)
+        _require_shape(jpeg_shape(blob), picture)
         if out.dtype != np.uint8:
             raise ValueError(f"it is a JPEG of uint8, not {out.dtype}")
         buffer = picture if picture.flags.c_contiguous else None
@@ -134,6 +133,12 @@ class Jpeg(Codec):
         if picture.shape[2] == 1:
             return "GRAY"
         return "BGR" if self.bgr else "RGB"
+
+
+def jpeg_shape(blob: Blob) -> tuple[int, int, int]:
+    """The [H, W, C] that a JPEG file declares."""
+    height, width, colorspace, _ = _simplejpeg().decode_jpeg_header(blob)
+    return height, width, 1 if colorspace == "Gray" else 3
 
 
 @functools.cache
