@@ -133,7 +133,7 @@ def recovery(ray, folder):
             began = time.perf_counter()
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                while not any("is back" in str(each.message) for each in caught):
+                while not any("is back with" in str(each.message) for each in caught):
                     sampler.update(sampler.sample(BATCH)["id"], np.ones(BATCH))
                     ours.add(1)
             return time.perf_counter() - began

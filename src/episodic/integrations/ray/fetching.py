@@ -28,7 +28,7 @@ class Fetcher:
         self.total_mass = 0.0  # 0 while nothing may be drawn
         self.updates: list[tuple[Index, Array]] = []  # that are yet to be sent, oldest first
         self._has_min_steps = False
-        self._first_ids: dict[int, int] = {}  # by shard
+        self._first_ids: dict[int, set[int]] = {}  # by shard, one for each incarnation seen
         self._dead: set[int] = set()
         self._priority_to_repeat = 0.0  # to a shard that has restarted
 
@@ -59,8 +59,8 @@ class Fetcher:
             self._note_deaths(set(range(len(shards))) - replies.keys())
         self._dead -= replies.keys()
         for number, (status, draw) in replies.items():
-            if self._first_ids.setdefault(number, draw.first_id) != draw.first_id:
-                self._first_ids[number] = draw.first_id
+            if draw.first_id not in self._first_ids.setdefault(number, {draw.first_id}):
+                self._first_ids[number].add(draw.first_id)
                 self._priority_to_repeat = max(one.largest_priority for _, one in replies.values())
                 _warn_of_return(number, status)
         steps_added = sum(status.steps_added for status, _ in replies.values())
