@@ -1,5 +1,5 @@
-"""LeRobot datasets, beside lerobot with uint8 frames and whole batches at a time. Run it with
---cpu, in an environment with tests/peers/requirements-lerobot.txt."""
+"""LeRobot datasets, beside lerobot with uint8 frames and whole batches at a time. `make bench-lerobot`
+runs it, by CPU time."""
 
 import functools
 import os

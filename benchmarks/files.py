@@ -234,9 +234,10 @@ def jobs():
         folder = Path(name)
         flat, native, out = folder / "d4rl.hdf5", folder / "native.h5", folder / "out.h5"
         job = reading("a gzip D4RL file", write_d4rl, flat, "h5py alone", h5py_alone)
-        job.memory = True
+        job.memory = job.on_page = True
         yield job
         job = reading("Minari", write_minari, folder / "walk-v0", "minari", minari_alone, 2)
+        job.on_page = True
         job.floors = {"bare HDF5 calls": lambda: partial(bare_reads, folder / "walk-v0")}
         yield job
         yield reading("robomimic", write_robomimic, folder / "demos.hdf5", "h5py alone", h5py_alone)

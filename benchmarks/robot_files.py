@@ -1,4 +1,4 @@
-"""Robot datasets, from the page cache. The RLDS rows need the environment of the `tf` suite."""
+"""Robot datasets, from the page cache. `make bench-tf` runs the RLDS rows."""
 
 import contextlib
 import functools

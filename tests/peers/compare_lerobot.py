@@ -1,8 +1,6 @@
 """Our batches beside the real lerobot's, on local folders only.
 
-The name keeps it out of the ordinary test run. In an environment with requirements-lerobot.txt:
-
-    PYTHONPATH=src python -m pytest tests/peers/compare_lerobot.py
+It needs an environment of its own, which `make compare-lerobot` sets up.
 """
 
 # ruff: noqa: E402

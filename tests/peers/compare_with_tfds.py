@@ -1,5 +1,5 @@
 """RLDS folders, as the real TensorFlow Datasets writes and reads them. It needs an environment of
-its own, so pytest runs this file only when it is named, with --noconftest."""
+its own, which `make compare-tfds` sets up."""
 
 import os
 

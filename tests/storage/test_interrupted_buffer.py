@@ -149,6 +149,7 @@ def assert_goes_on(run):
     assert broken_invariants(run.buffer.store) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "storage"), RUNS)
 def test_ctrl_c_at_any_line_leaves_the_old_state_or_the_new(case, storage, tmp_path):
     outcomes = set()
@@ -164,6 +165,7 @@ def test_ctrl_c_at_any_line_leaves_the_old_state_or_the_new(case, storage, tmp_p
     assert line > 10 and outcomes == {False, True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "storage"), RUNS)
 def test_a_handler_at_any_line_saves_the_old_state_or_the_new(case, storage, tmp_path):
     for line in itertools.count():

@@ -58,7 +58,7 @@ class Mix(Saveable):
         padded = set.intersection(*(one.padded_paths() for one, _ in drawn))
         places = [at for _, at in drawn]
         for path in parts[0]:
-            merged = _merged(path, [part[path] for part in parts], places, path in padded)
+            merged = merge_leaf(path, [part[path] for part in parts], places, path in padded)
             batch[path] = merged if len(shape) == 1 else reshaped(merged, shape)
         return nest.unflatten(batch)
 
@@ -90,7 +90,7 @@ class Mix(Saveable):
         Mix.__init__(self, state["samplers"], state["weights"])
 
 
-def _merged(path: Path, parts: list[Any], places: list[Index], padded: bool) -> Array | Ragged:
+def merge_leaf(path: Path, parts: list[Any], places: list[Index], padded: bool) -> Array | Ragged:
     """One leaf of the batch, with each part's rows at its places. Whole episodes that are `padded`
     get the longest length of any part."""
     if Ragged in map(type, parts):

@@ -11,7 +11,7 @@ from episodic.integrations.ray.drawing import Draw
 from episodic.primitives.arrays import INT, Index
 from episodic.primitives.nest import Path
 from episodic.primitives.ragged import Ragged
-from episodic.sampling.mix import _merged
+from episodic.sampling.mix import merge_leaf
 
 Leaves: TypeAlias = dict[Path, Any]
 
@@ -69,7 +69,7 @@ class Arrivals(NamedTuple):
 def _joined(path: Path, parts: list[Any], places: list[Index], is_padded: bool) -> Any:
     if len(parts) == 1 and not isinstance(parts[0], Ragged):
         return parts[0].copy()
-    return _merged(path, parts, places, is_padded)
+    return merge_leaf(path, parts, places, is_padded)
 
 
 def batch_of(leaves: Leaves, rows: slice, padded_paths: set[Path]) -> Leaves:
