@@ -1,5 +1,5 @@
-"""LeRobot datasets, beside lerobot with uint8 frames and whole batches at a time. `make bench-lerobot`
-runs it, by CPU time."""
+"""LeRobot datasets, beside lerobot with uint8 frames and whole batches at a time.
+`make bench-lerobot` runs it, by CPU time."""
 
 import functools
 import os
