@@ -235,3 +235,12 @@ def test_a_counter_is_restorable():
     with pytest.raises(ValueError, match="amount"):
         counter.add(0.5)
     assert counter.result() == 5
+
+
+def test_recent_refuses_a_value_that_its_dtype_cannot_hold():
+    recent = Recent(5, np.float32)
+    recent.add(1.0)
+    with pytest.raises(ValueError, match="outside the range of its float32"):
+        recent.add(1e300)
+    recent.add(2.0**100)
+    assert recent.values.tolist() == [1.0, 2.0**100]

@@ -181,3 +181,9 @@ def test_masses_over_the_total_are_the_chances(kind, by):
     assert sampler.total_mass() == {"length": 13, "uniform": 9, "episode": 2}[by]
     np.testing.assert_allclose(masses / sampler.total_mass(), [chances[at] for at in batch["id"]])
     assert ep.Sampler(ep.Buffer(5), view, by).total_mass() == 0
+
+
+def test_a_mix_refuses_a_seed_in_place_of_a_generator():
+    sampler = ep.Sampler(ep.Episodes.from_list([{"x": [0, 1]}]), ep.Windows(1))
+    with pytest.raises(TypeError, match="rng must be a"):
+        ep.Mix([sampler, sampler]).sample(3, rng=1)

@@ -106,6 +106,14 @@ def test_a_stored_discount_applies_whatever_fields_says():
     np.testing.assert_allclose(advantage.ravel(), expected, rtol=1e-5)
 
 
+def test_a_field_whose_name_begins_with_next_obs_is_read_by_that_name():
+    buffer = ep.Buffer(4)
+    buffer.start(0)
+    buffer.add(0, 1, 1.0, False, False, obs_value=2.0, next_obs_value=3.0)
+    rollout = buffer.rollout(1, fields=["next_obs_value"])
+    assert rollout["next_obs_value"].tolist() == [[3.0]] and "obs_value" not in rollout
+
+
 @pytest.mark.parametrize("frames", [None, {"obs": ep.Frames("zstd")}])
 def test_frame_stacks_carry_on_from_one_rollout_to_the_next(frames):
     buffer = feed(ep.Buffer(5, frames=frames), [0, 1, 2, 3])

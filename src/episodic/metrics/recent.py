@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodic.primitives.arrays import Array
+from episodic.primitives.arrays import DOUBLE, Array
 from episodic.primitives.checks import as_array, conform, whole_number
 from episodic.primitives.state import Saveable, State
+
+_LARGEST_FLOAT16 = 65504
 
 
 class Tail(NamedTuple):
@@ -77,7 +79,10 @@ class Recent(Saveable):
 
     def add(self, value: Any) -> None:
         room, stop, capacity = self._tail
-        if type(value) is float and room.dtype.kind == "f" and stop < len(room):
+        surely_fits = type(value) is float and (
+            room.dtype is DOUBLE or (room.dtype.kind == "f" and abs(value) < _LARGEST_FLOAT16)
+        )
+        if surely_fits and stop < len(room):
             room[stop] = value
             self._tail = Tail(room, stop + 1, capacity)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Index: TypeAlias = Array  # int64
-INT = np.dtype(np.int64)
+INT, DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 
 
 def constant(value: float, dtype: Any = INT) -> Array:

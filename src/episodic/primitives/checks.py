@@ -161,6 +161,13 @@ def as_weights(name: str, value: Any, count: int) -> Array:
     return scaled
 
 
+def checked_generator(rng: Any, default: np.random.Generator) -> np.random.Generator:
+    """The generator that a caller gave as `rng=`, or `default` if that is None."""
+    if not isinstance(rng, np.random.Generator | None):
+        raise TypeError(f"rng must be a numpy.random.Generator, not {type(rng).__name__}")
+    return rng or default
+
+
 def checked_names(name: str, fields: Any) -> tuple[str, ...]:
     if isinstance(fields, str | Mapping) or not isinstance(fields, Iterable):
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index
-from episodic.primitives.checks import as_weights
+from episodic.primitives.checks import as_weights, checked_generator
 from episodic.primitives.nest import Path
 from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Saveable, State
@@ -45,7 +45,7 @@ class Mix(Saveable):
     def sample(self, batch_size: Shape, *, rng: np.random.Generator | None = None) -> Batch:
         shape = checked_shape(batch_size)
         source, places = self._layouts.get(shape) or self._layout(
-            shape, rng or self.samplers[0].rng
+            shape, checked_generator(rng, self.samplers[0].rng)
         )
         drawn = [(one, at) for one, at in zip(self.samplers, places) if len(at)]
         parts = [nest.flatten(one.sample(len(at), rng=rng)) for one, at in drawn]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, has_false
-from episodic.primitives.checks import as_integers, real_number, whole_number
+from episodic.primitives.checks import as_integers, checked_generator, real_number, whole_number
 from episodic.primitives.journal import locked
 from episodic.primitives.nest import Nest, Path
 from episodic.primitives.process import process_token, reseed_after_fork
@@ -116,7 +116,7 @@ class Sampler(Saveable):
         """
         plain = type(batch_size) is int and batch_size > 0
         shape = (batch_size,) if plain else checked_shape(batch_size)
-        rng = self.rng if rng is None else self._generator(rng)
+        rng = self.rng if rng is None else checked_generator(rng, self.rng)
         # This is what `locked` does, without its two calls.
         with self.journal.lock: return self._sample(shape, rng, beta, map_reward)  # noqa: E701  # fmt: skip
 
@@ -149,11 +149,6 @@ class Sampler(Saveable):
         reader.require_memory(size)
         return reader
 
-    def _generator(self, rng: Any) -> np.random.Generator:
-        if not isinstance(rng, np.random.Generator | None):
-            raise TypeError(f"rng must be a numpy.random.Generator, not {type(rng).__name__}")
-        return rng or self.rng
-
     @locked
     def can_sample(self) -> bool:
         return self._prepare() is not None and self._selection.can_draw()
@@ -184,7 +179,7 @@ class Sampler(Saveable):
         if reader is None:  # there are no steps, so nothing is known of their fields
             return {"id": ids.copy()}
         reader.require_memory(len(rows))
-        return reader.read(rows, ids.shape, self._generator(rng))
+        return reader.read(rows, ids.shape, checked_generator(rng, self.rng))
 
     def epoch(
         self,
@@ -210,7 +205,7 @@ class Sampler(Saveable):
         if not len(ids) and len(self._store) and not self._store.live:
             raise self._selection.nothing_to_draw()
         if shuffle:
-            self._generator(rng).shuffle(ids)
+            checked_generator(rng, self.rng).shuffle(ids)
         return ids
 
     def batches(
@@ -240,7 +235,7 @@ class Sampler(Saveable):
         if len(rows) < least:
             return None, ids
         reader = self._reader_for(len(rows))
-        return reader.read(rows, rows.shape, self._generator(rng)), ids
+        return reader.read(rows, rows.shape, checked_generator(rng, self.rng)), ids
 
     # Priorities
 
@@ -274,7 +269,7 @@ class Sampler(Saveable):
     @locked
     def sample_with_masses(self, size: int, rng: Any = None) -> tuple[Batch, Array]:
         """A batch without "weight", and each row's float64 mass. It hands out no fresh steps."""
-        rng, reader = self._generator(rng), self._reader_for(whole_number("size", size))
+        rng, reader = checked_generator(rng, self.rng), self._reader_for(whole_number("size", size))
         if self._priorities is None:
             rows = self._selection.draw(rng, size)
             mass = self._selection.masses(rows)

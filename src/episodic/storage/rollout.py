@@ -69,7 +69,8 @@ def _chosen(ring: Ring, fields: Sequence[str] | None) -> list[Path]:
     if fields is not None:
         always = [(name,) for name in _ADDED[1:]] + list(marks.FLAGS)
         names = [
-            name.removeprefix("next_") if name.startswith("next_obs") else name for name in fields
+            name.removeprefix("next_") if name.split("/")[0] == "next_obs" else name
+            for name in fields
         ]
         named = {path for name in names for path in nest.matching([*paths, *always], name)}
         paths = [path for path in paths if path in named or path[0] in _FOR_ADVANTAGES]
