@@ -4,7 +4,8 @@ import ast
 import re
 import subprocess
 
-from support import ROOT, run_page
+import numpy as np
+from support import ROOT, flat_arrays, output_of, write_hdf5
 
 RELEASE = "fcf0180"  # the commit of 0.1.0
 FRAMEWORKS = {
@@ -60,8 +61,8 @@ def before_ray(text):
 
 
 def with_code(pages, frameworks):
-    """The names of the pages with Python that imports a framework, or else of those with other
-    Python. The former run in the environment that has the frameworks."""
+    """The names of the pages that have Python: with `frameworks`, those that import a framework,
+    and without it, the others. The two kinds run in different environments."""
     blocks = {name: _BLOCK.findall(before_ray(text)) for name, text in pages.items()}
     return [
         name
@@ -72,8 +73,11 @@ def with_code(pages, frameworks):
 
 def run_text(text, folder):
     """Run a page's blocks as one program in `folder`, and return how many there are."""
-    (folder / "page.md").write_text(before_ray(text).replace("```py\n", "```python\n"), "utf-8")
-    return run_page(folder / "page.md", folder)
+    blocks = _BLOCK.findall(before_ray(text))
+    write_hdf5(folder / "hopper_medium-v2.hdf5", flat_arrays(200) | {"infos/qpos": np.ones(200)})
+    (folder / "page.py").write_text("\n".join(blocks), "utf-8")
+    output_of(["page.py"], folder)
+    return len(blocks)
 
 
 def run_section(page, heading, **replaced):

@@ -1,7 +1,6 @@
 """Strategies, builders and assertions that the tests share."""
 
 import itertools
-import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +22,7 @@ NAMES = ["obs", "action", "reward", "terminated", "truncated", "next_obs", "time
 
 
 def sample_file(name):
+    """The path of a public data file. The test is skipped if the file is absent."""
     if not (DATA / name).exists():
         pytest.skip(f"the public data file {name} is not beside the project")
     return DATA / name
@@ -85,8 +85,9 @@ def view_lists(draw):
 
 
 def model_of(lengths, endings=("truncated",), discounts=False):
-    """Finished episodes in one lane. An ending is terminated or truncated, maybe with a "?" for
-    an unknown final observation; "flagged" is truncated, with `terminated` on its first step."""
+    """Finished episodes in one lane. An ending is "terminated" or "truncated", with a "?" after
+    it if the final observation is unknown. "flagged" is truncated, but has `terminated` set on its
+    first step."""
     model, ids = Model(discounts=discounts), itertools.count()
     for number, (length, ending) in enumerate(zip(lengths, itertools.cycle(endings))):
         model.start(0, number)
@@ -100,6 +101,7 @@ def model_of(lengths, endings=("truncated",), discounts=False):
 
 
 def nested(length, first=0):
+    """An episode with nested fields, whose values count its steps from `first`."""
     t = np.arange(first, first + length + 1)
     return {
         "obs": {
@@ -138,6 +140,7 @@ def feed(buffer, observations, end=None):
 
 
 def everything(source, view, **options):
+    """The batch at every eligible anchor, oldest first."""
     sampler = ep.Sampler(source, view, **options)
     return sampler.get(sampler.ids())
 
@@ -234,12 +237,3 @@ def run_python(code, *arguments):
 
 def run_example(name, folder, *arguments):
     return output_of([ROOT / "examples" / name, *arguments], folder)
-
-
-def run_page(page, folder):
-    """Run a page's Python blocks as one program, and return how many there are."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    write_hdf5(folder / "hopper_medium-v2.hdf5", flat_arrays(200) | {"infos/qpos": np.ones(200)})
-    (folder / "page.py").write_text("\n".join(blocks), "utf-8")
-    output_of(["page.py"], folder)
-    return len(blocks)

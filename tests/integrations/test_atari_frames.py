@@ -103,7 +103,7 @@ def test_stacks_from_stable_baselines3(tmp_path, is_transposed):
 
 
 def test_the_error_for_too_many_frames_shows_arguments_that_work(monkeypatch):
-    monkeypatch.setattr("episodic.storage.allocation.memory_size", lambda: 8 << 30)
+    monkeypatch.setattr("episodic.primitives.memory.memory_size", lambda: 8 << 30)
     envs = stacked_breakout(1)
     with pytest.raises(MemoryError, match="1,000,000 steps") as refusal:
         DQN("CnnPolicy", envs, replay_buffer_class=ReplayBuffer).learn(8)

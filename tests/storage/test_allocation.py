@@ -74,7 +74,7 @@ def test_a_forked_child_cannot_write_to_the_folder_or_read_stale_steps(tmp_path)
 
 
 def test_final_observations_count_against_memory(monkeypatch):
-    monkeypatch.setattr("episodic.storage.allocation.memory_size", lambda: 6_000_000)
+    monkeypatch.setattr("episodic.primitives.memory.memory_size", lambda: 6_000_000)
     buffer, obs, ones = (
         ep.Buffer(4000, 100, "same_step"),
         np.zeros((100, 1000), np.uint8),

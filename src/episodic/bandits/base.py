@@ -9,8 +9,9 @@ import numpy as np
 
 from episodic.bandits.saving import Resumable
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, has_true, largest, smallest
+from episodic.primitives.arrays import DOUBLE, INT, Array, Index, has_true, largest, smallest
 from episodic.primitives.checks import (
+    FLOAT,
     as_array,
     as_integers,
     conform,
@@ -22,8 +23,6 @@ from episodic.primitives.checks import (
 from episodic.primitives.nest import Nest
 from episodic.primitives.ragged import Ragged
 from episodic.sources.schema import Spec
-
-_FLOAT = np.dtype(np.float32)
 
 
 class BanditEnv(Resumable, abc.ABC):
@@ -65,7 +64,7 @@ class BanditEnv(Resumable, abc.ABC):
         self.num_envs = whole_number("num_envs", num_envs)
         self.name = name or type(self).__name__
         self.action_spec = action_spec or Spec((), INT)
-        self.reward_spec = reward_spec or Spec((), _FLOAT)
+        self.reward_spec = reward_spec or Spec((), FLOAT)
         self.rng = np.random.default_rng(seed)
         self.time = 0
         self._observation_spec = observation_spec
@@ -208,7 +207,7 @@ class KnownMeans(BanditEnv):
         if self.num_envs == 1 and type(self).__module__.startswith("episodic."):
             means = self._means.tolist()[0] if self.num_arms <= 64 else None
             if means and abs(mean := means[action.item()]) + self.noise < 1e30:
-                reward = np.array([self._pay_one(mean)], _FLOAT)
+                reward = np.array([self._pay_one(mean)], FLOAT)
                 return reward, {"final_obs": None, "regret": np.array([max(means) - mean])}
         return super()._play(action)
 
@@ -234,4 +233,4 @@ def checked_table(name: str, values: Any, axes: tuple[int, ...]) -> Array:
             f"{name} has shape {array.shape}; give a non-empty array of "
             f"{' or '.join(map(str, axes))} axes"
         )
-    return finite(name, conform(name, array, np.dtype(np.float64), array.shape)).copy()
+    return finite(name, conform(name, array, DOUBLE, array.shape)).copy()

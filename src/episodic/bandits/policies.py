@@ -9,7 +9,7 @@ import numpy as np
 
 from episodic.bandits.base import checked_arms
 from episodic.bandits.saving import Resumable
-from episodic.primitives.arrays import INT, Array, Index
+from episodic.primitives.arrays import DOUBLE, INT, Array, Index
 from episodic.primitives.checks import conform, finite, real_number, whole_number
 from episodic.primitives.nest import Nest
 
@@ -46,7 +46,7 @@ class Policy(Resumable, abc.ABC):
 
     def update(self, obs: Nest, action: Any, reward: Any) -> None:
         action = checked_arms(action, self.num_envs, self.num_arms)
-        reward = conform("reward", reward, np.dtype(np.float64), (self.num_envs,))
+        reward = conform("reward", reward, DOUBLE, (self.num_envs,))
         self._learn(obs, action, finite("reward", reward))
 
 

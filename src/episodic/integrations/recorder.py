@@ -15,6 +15,7 @@ from episodic.primitives.arrays import Array, Index, has_true
 from episodic.primitives.checks import as_array, as_flags
 from episodic.primitives.nest import Nest
 from episodic.sources.buffer import Buffer
+from episodic.sources.final_obs import MissingFinalObsError
 
 _UNKNOWN_FINAL_OBS = {"final_obs": None}
 
@@ -96,9 +97,7 @@ class Recorder:
             info = info if self._final_obs_known else _UNKNOWN_FINAL_OBS
             try:
                 self.buffer.add(given, obs, reward, terminated, truncated, info, **extras)
-            except ValueError as error:
-                if "info has no final_obs" not in str(error):
-                    raise
+            except MissingFinalObsError as error:
                 raise ValueError(
                     "an episode ended under autoreset='same_step', but info has no final_obs; if "
                     "the environment gives none, call record with final_obs_known=False"

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import Array, Index, has_false
+from episodic.primitives.arrays import DOUBLE, Array, Index, has_false
 from episodic.primitives.checks import as_array, conform, finite
-
-_DOUBLE = np.dtype(np.float64)
 
 
 class Signals(NamedTuple):
@@ -48,11 +46,11 @@ class Signals(NamedTuple):
             nest.require_same_paths(
                 [("reward",), *zip(self.extras)], [("reward",), *zip(extras)], "the update"
             )
-        reward = conform("reward", reward, _DOUBLE, shape + self.reward_shape)
+        reward = conform("reward", reward, DOUBLE, shape + self.reward_shape)
         objectives = reward.reshape(*shape, self.num_objectives)
         named = [("reward", objectives[..., number]) for number in range(objectives.shape[-1])]
         for name in self.extras:
-            named.append((name, conform(name, extras[name], _DOUBLE, shape)))
+            named.append((name, conform(name, extras[name], DOUBLE, shape)))
         if columns is not None:
             named = [(name, values.take(columns, -1)) for name, values in named]
         stacked = np.array([values for _, values in named])

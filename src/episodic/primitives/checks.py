@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, has_false, largest, smallest
+from episodic.primitives.arrays import DOUBLE, INT, Array, Index, has_false, largest, smallest
 
 BOOL, FLOAT = np.dtype(bool), np.dtype(np.float32)
 _FITS_IN = {"b": "biufc", "i": "biufc", "u": "biufc", "f": "fc", "c": "c"}
@@ -154,7 +154,7 @@ def not_negative(name: str, array: Array) -> Array:
 
 def as_weights(name: str, value: Any, count: int) -> Array:
     """`count` float64 weights that are finite, not negative and not all zero, largest 1."""
-    weights = finite(name, conform(name, value, np.dtype(np.float64), (count,)))
+    weights = finite(name, conform(name, value, DOUBLE, (count,)))
     if (weights < 0).any() or not weights.any():
         raise ValueError(f"{name} must not be negative or all zero")
     scaled: Array = weights / weights.max()

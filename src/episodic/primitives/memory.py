@@ -12,6 +12,16 @@ class TooLargeError(ValueError, MemoryError):
     """A size that was asked for cannot fit in memory."""
 
 
+def require_memory(needed: int, what: str, advice: str) -> None:
+    """Refuse `what` if its `needed` bytes cannot fit. `advice` says what to do about it."""
+    if needed > memory_size():
+        printable = min(needed, 1 << 100)  # a larger number might overflow a float
+        raise TooLargeError(
+            f"{what} needs {describe_bytes(printable)}, and memory holds "
+            f"{describe_bytes(memory_size())}; {advice}"
+        )
+
+
 def memory_size() -> float:
     """The bytes that this process may use: the machine's, or less under a limit of any kind."""
     if not hasattr(os, "sysconf"):
@@ -49,7 +59,8 @@ def _read(path: str) -> str:
 
 
 def describe_bytes(count: float) -> str:
-    """
+    """A size for a message.
+
     >>> describe_bytes(3 << 29)
     '1,610,612,736 bytes (1.5 GiB)'
     """

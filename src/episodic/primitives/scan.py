@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, along_rows
+from episodic.primitives.arrays import DOUBLE, Array, along_rows
 
 _BLOCK = 8
 
@@ -31,7 +31,7 @@ def discounted_scan(values: Array, linked: Array, factor: float | Array) -> Arra
     # Each becomes the product of the factors from its step to the end of its block.
     products: Any = [factor] * _BLOCK
     if isinstance(factor, np.ndarray):
-        products = _side_by_side(along_rows(factor, values.ndim), np.dtype(np.float64))
+        products = _side_by_side(along_rows(factor, values.ndim), DOUBLE)
     for step in range(_BLOCK - 2, -1, -1):
         np.add(sums[step], products[step] * sums[step + 1], out=sums[step], where=where[step])
         reaches_end[step] &= reaches_end[step + 1]

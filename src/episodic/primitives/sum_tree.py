@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index, constant, largest, smallest
+from episodic.primitives.arrays import DOUBLE, INT, Array, Index, constant, largest, smallest
 
 WEIGHT = np.dtype(np.float32)  # so that a family of 16 is one cache line
 LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digits
@@ -19,7 +19,7 @@ _MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
 # from sharing an offset in each lane.
 _PROBES = np.arange(64) * 0.6180339887 % 1
 _NONE = np.zeros(0, INT)
-_BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
+_BYTE = np.dtype(np.uint8)
 _FAN_BITS = constant(_FAN.bit_length() - 1)
 _ONES = np.ones(_FAN)
 _LOWER = np.tri(_FAN, dtype=WEIGHT)  # a product with a triangle of ones gives prefix sums
@@ -118,10 +118,10 @@ class SumTree:
                 return nodes
         # Integers add up six times as fast. A power of two scales the total to just below 2**62.
         scale = math.ldexp(1, 62 - math.frexp(self._total)[1])
-        scaled = self._top * constant(scale, WEIGHT if scale < HEAVIEST else _DOUBLE)
+        scaled = self._top * constant(scale, WEIGHT if scale < HEAVIEST else DOUBLE)
         cumulative = np.add.accumulate(scaled.astype(INT))
         spots = rng.random(size - len(nodes))
-        spots *= constant(cumulative.item(-1), _DOUBLE)
+        spots *= constant(cumulative.item(-1), DOUBLE)
         return _joined(nodes, cumulative.searchsorted(spots.astype(INT), "right"))
 
 
@@ -148,7 +148,7 @@ def _child_at(families: Array, shares: Array) -> Index:
 
 def _sums_of(families: Array) -> Array:
     """Adding in float64 makes the float32 result independent of the order of the additions."""
-    sums: Array = families.astype(_DOUBLE).dot(_ONES)
+    sums: Array = families.astype(DOUBLE).dot(_ONES)
     return sums.astype(WEIGHT)
 
 
@@ -164,10 +164,10 @@ def _by_rejection(
     for _ in range(3):
         wanted = size - len(nodes)
         spots = rng.random(int((wanted + 2 * wanted**0.5 + 2) * tries))
-        spots *= constant(len(weights), _DOUBLE)
+        spots *= constant(len(weights), DOUBLE)
         whole = np.floor(spots)
         spots -= whole  # the fraction is a second random number
-        spots *= constant(ceiling, _DOUBLE)
+        spots *= constant(ceiling, DOUBLE)
         proposed = whole.astype(INT)
         kept = proposed[(spots.astype(WEIGHT) < weights[proposed]).nonzero()[0][:wanted]]
         nodes = _joined(nodes, kept)

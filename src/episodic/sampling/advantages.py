@@ -11,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, along_rows
+from episodic.primitives.arrays import DOUBLE, Array, along_rows
 from episodic.primitives.checks import as_array, as_flags, conform, finite, real_number
 from episodic.primitives.cut import cut_rollout
 from episodic.primitives.scan import discounted_scan
-
-_DOUBLE = np.dtype(np.float64)
 
 
 def gae(
@@ -85,4 +83,4 @@ def _following_values(value: Array, next_value: Any, has_none: Array, bootstrap:
 def _values(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     """In float64, and without the last axis of size 1 that a critic's output often has."""
     array = as_array(name, values)
-    return conform(name, array[..., 0] if array.shape == (*shape, 1) else array, _DOUBLE, shape)
+    return conform(name, array[..., 0] if array.shape == (*shape, 1) else array, DOUBLE, shape)

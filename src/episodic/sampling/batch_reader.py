@@ -11,7 +11,7 @@ from episodic.primitives import nest
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Nest, Path
 from episodic.primitives.ragged import Ragged
-from episodic.sampling.batch_size import WORTH_CHECKING, bytes_per_anchor, require_memory
+from episodic.sampling.batch_size import WORTH_CHECKING, bytes_per_anchor, require_memory_for_batch
 from episodic.sampling.selection import Selection
 from episodic.sampling.views import base
 from episodic.sampling.views.base import FlatBatch, Key, Leaf, View
@@ -76,7 +76,7 @@ class BatchReader:
             self.padded_paths = {("mask",), *(base.path_of(leaf.key) for leaf in main)}
 
     def require_memory(self, anchors: int) -> None:
-        require_memory(anchors, anchors * self._bytes_per_anchor)
+        require_memory_for_batch(anchors, anchors * self._bytes_per_anchor)
 
     def read(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives.checks import whole_number
-from episodic.primitives.memory import TooLargeError, describe_bytes, memory_size
+from episodic.primitives.memory import require_memory
 from episodic.sampling.views.base import Leaf
 from episodic.storage import reading
 from episodic.storage.store import Store
@@ -32,10 +32,7 @@ def bytes_per_anchor(store: Store, leaves: Sequence[Leaf]) -> int:
     return total
 
 
-def require_memory(anchors: int, needed: int) -> None:
-    if needed > WORTH_CHECKING and needed > memory_size():
-        raise TooLargeError(
-            f"a batch of {anchors:,} needs {describe_bytes(min(needed, 1 << 100))}, and memory "
-            f"holds {describe_bytes(memory_size())}; draw a smaller batch, or read fewer steps or "
-            "fields for each anchor"
-        )
+def require_memory_for_batch(anchors: int, needed: int) -> None:
+    if needed > WORTH_CHECKING:
+        advice = "draw a smaller batch, or read fewer steps or fields for each anchor"
+        require_memory(needed, f"a batch of {anchors:,}", advice)

@@ -15,7 +15,7 @@ from episodic.primitives.nest import Path
 from episodic.primitives.ragged import Ragged
 from episodic.primitives.state import Saveable, State
 from episodic.sampling.batch_reader import reshaped
-from episodic.sampling.batch_size import INDEX_BYTES, checked_shape, require_memory
+from episodic.sampling.batch_size import INDEX_BYTES, checked_shape, require_memory_for_batch
 from episodic.sampling.prioritized import Prioritized
 from episodic.sampling.sampler import Batch, Sampler, Shape
 from episodic.sampling.views.base import name_clash
@@ -66,7 +66,7 @@ class Mix(Saveable):
         self, shape: tuple[int, ...], rng: np.random.Generator
     ) -> tuple[Index, list[Index]]:
         """The sampler of each row, and the rows of each sampler."""
-        require_memory(math.prod(shape), math.prod(shape) * 3 * INDEX_BYTES)
+        require_memory_for_batch(math.prod(shape), math.prod(shape) * 3 * INDEX_BYTES)
         bounds = np.round(self._cumulative * shape[-1], 9)
         exact = (bounds == np.floor(bounds)).all()
         count = math.prod(shape[:-1])

@@ -13,12 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from episodic.primitives.arrays import Array, constant, largest, smallest
+from episodic.primitives.arrays import DOUBLE, Array, constant, largest, smallest
 from episodic.primitives.checks import as_array, conform, real_number
 from episodic.primitives.sum_tree import HEAVIEST, LIGHTEST, WEIGHT
 from episodic.sampling.settings import Settings, checked_flag, checked_text
-
-_DOUBLE = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,8 @@ class MassFormula:
     """Turns priorities into masses."""
 
     def __init__(self, settings: Prioritized) -> None:
-        self._alpha = constant(settings.alpha, _DOUBLE)
-        self._epsilon = constant(settings.epsilon, _DOUBLE)
+        self._alpha = constant(settings.alpha, DOUBLE)
+        self._epsilon = constant(settings.epsilon, DOUBLE)
         with np.errstate(over="ignore", divide="ignore", under="ignore"):
             highest = HEAVIEST ** (1 / self._alpha) - self._epsilon
             self.highest_priority = min(float(highest), sys.float_info.max)
@@ -67,15 +65,13 @@ class MassFormula:
 
     def checked(self, priorities: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
         """What a user gave for ids of this shape, as flat float64, and the largest of them."""
-        if hasattr(priorities, "detach"):  # PyTorch, perhaps in bfloat16, which NumPy lacks
-            priorities = priorities.detach().double()
         values = as_array("priorities", priorities)
         if values.shape != shape and values.shape != (*shape, 1):
             raise ValueError(
                 f"priorities has shape {values.shape}, but ids has {shape}; give one for each id"
             )
-        if values.dtype is not _DOUBLE:
-            values = conform("priorities", values, _DOUBLE, values.shape)
+        if values.dtype is not DOUBLE:
+            values = conform("priorities", values, DOUBLE, values.shape)
         values = values.ravel()
         if not len(values):
             return values, 0.0

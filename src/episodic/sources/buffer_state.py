@@ -20,9 +20,9 @@ from episodic.primitives.state import State
 from episodic.sources import schema
 from episodic.sources.feed import Feed
 from episodic.sources.fields import Fields
+from episodic.storage import marks
 from episodic.storage.blocks import Block
 from episodic.storage.contents import Contents, latest_episodes
-from episodic.storage.marks import FLAGS
 from episodic.storage.ring import Ring
 
 _FLAG_NAMES = ("is_open", "resetting", "after_terminal")
@@ -90,7 +90,7 @@ def restore(feed: Feed, state: State) -> None:
     # The ring counts on from the steps and final observations that had been evicted.
     finals_evicted = envs["finals_added"].copy()
     for block in (stored, stepless):
-        has_final = block.ends & (block.known | block.terminated)
+        has_final = block.ends & marks.has_final_row(marks.end_marks(block.terminated, block.known))
         finals_evicted -= np.bincount(block.lanes[has_final], minlength=ring.num_lanes)
     num_begun = whole_number("episodes_begun", state["episodes_begun"], least=0)
     ring.resume(envs["steps_added"] - saved.steps_by_env, finals_evicted, num_begun)
@@ -108,7 +108,7 @@ class _Saved:
 
     def __init__(self, fields: Fields, state: State, envs: dict[str, Array]) -> None:
         steps, self.envs = nest.flatten(state["steps"]), envs
-        self.steps = {path: column for path, column in steps.items() if path not in FLAGS}
+        self.steps = {path: column for path, column in steps.items() if path not in marks.FLAGS}
         self.finals, self.recent = nest.flatten(state["final"]), nest.flatten(state["recent"])
         terminated = steps["terminated",]
         self.terminated = as_flags("terminated", terminated, terminated.shape[:1])

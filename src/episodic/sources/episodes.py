@@ -89,7 +89,7 @@ class Episodes(EpisodeTable):
 
         Episodes come in order of their beginning, and unfinished ones are truncated.
         """
-        from episodic.sources.rollout_input import episodes_from_rollout
+        from episodic.sources.rollout_episodes import episodes_from_rollout
 
         steps = (obs, action, next_obs, reward, terminated, truncated)
         return cls(*episodes_from_rollout(*steps, autoreset=autoreset, info=info, **extras))

@@ -15,8 +15,7 @@ from episodic.primitives.journal import Write, calling, setting
 from episodic.primitives.nest import Nest, Path
 from episodic.sources import final_obs, schema
 from episodic.sources.fields import Fields
-from episodic.storage.blocks import OneStep
-from episodic.storage.cursor import Add, Feeder
+from episodic.storage.blocks import Add, Feeder, OneStep
 from episodic.storage.ring import Ring
 
 _ALL = slice(None)

@@ -17,6 +17,10 @@ from episodic.primitives.nest import Path
 _KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
+class MissingFinalObsError(ValueError):
+    """An episode ended in `same_step` mode, and `info` says nothing of its final observation."""
+
+
 def require_absent(info: Any, rows: Index) -> None:
     """Refuse an `info` that looks as a `same_step` environment's does when these rows end."""
     for entry in [info[row] for row in rows] if isinstance(info, list) else [info]:
@@ -32,8 +36,8 @@ def final_observations(info: Any, rows: Index, lead: tuple[int, ...]) -> dict[Pa
     if isinstance(info, list | tuple):
         if (len(info),) != lead:
             raise ValueError(f"info is a list of {len(info)}; give one entry for each environment")
-        return _stacked([_entry(info[row]) for row in rows.tolist()])
-    finals = _entry(info)
+        return _stacked([_finals_in(info[row]) for row in rows.tolist()])
+    finals = _finals_in(info)
     if finals is None:
         return None
     if not lead:
@@ -53,7 +57,10 @@ def final_observations(info: Any, rows: Index, lead: tuple[int, ...]) -> dict[Pa
 
 
 def with_time_limits(info: Any, rows: Index, terminated: Array) -> Array:
-    """`terminated` [K] of the rows that ended, corrected by Stable-Baselines3's time limits."""
+    """`terminated` [K] of the rows that ended, corrected by Stable-Baselines3's time limits.
+
+    Where a row's `info` has "TimeLimit.truncated", the row terminated just if that is false.
+    """
     if not isinstance(info, list | tuple):
         return terminated
     pairs = zip(rows.tolist(), terminated.tolist())
@@ -71,9 +78,12 @@ class Endings(NamedTuple):
 def require_absent_in_rollout(
     info: Any, rows: Index, columns: Index, shape: tuple[int, ...]
 ) -> None:
-    for row in np.unique(rows).tolist() if _is_list_of_rows(info, shape) else ():
-        require_absent(info[row], columns[rows == row])
-    if isinstance(info, Mapping):
+    """`require_absent`, for the ends at these cells of a rollout of this shape."""
+    if isinstance(info, list | tuple):
+        _require_one_for_each_row(info, shape)
+        for row in np.unique(rows).tolist():
+            require_absent(info[row], columns[rows == row])
+    elif isinstance(info, Mapping):
         require_absent(info, columns)
 
 
@@ -82,9 +92,9 @@ def in_rollout(
 ) -> Endings:
     """For the ends at these cells of a rollout of this shape, [T, N] or [T]. Its `info` has
     final observations with the same leading axes, or is a list of what `add` takes."""
-    if _is_list_of_rows(info, shape):
+    if isinstance(info, list | tuple):
         return _row_by_row(info, rows, columns, shape, terminated)
-    finals = _entry(info, f" in row {rows.min()}")
+    finals = _finals_in(info, f" in row {rows.min()}")
     if finals is None:
         return Endings(terminated, np.zeros(len(rows), bool), {})
     if getattr(finals, "dtype", None) == np.dtype(object):
@@ -101,18 +111,18 @@ def in_rollout(
     return Endings(terminated, np.ones(len(rows), bool), leaves)
 
 
-def _is_list_of_rows(info: Any, shape: tuple[int, ...]) -> bool:
-    if isinstance(info, list | tuple) and len(info) != shape[0]:
+def _require_one_for_each_row(infos: Any, shape: tuple[int, ...]) -> None:
+    if len(infos) != shape[0]:
         raise ValueError(
-            f"info is a list of {len(info)}; give one entry for each of {shape[0]} rows"
+            f"info is a list of {len(infos)}; give one entry for each of {shape[0]} rows"
         )
-    return isinstance(info, list | tuple)
 
 
 def _row_by_row(
     infos: Any, rows: Index, columns: Index, shape: tuple[int, ...], terminated: Array
 ) -> Endings:
-    _is_list_of_rows(infos, shape)
+    """`in_rollout`, for a list that holds the `info` of each row."""
+    _require_one_for_each_row(infos, shape)
     terminated, finals = terminated.copy(), [None] * len(rows)
     for row in np.unique(rows).tolist():
         ends = (rows == row).nonzero()[0]
@@ -121,22 +131,23 @@ def _row_by_row(
         except ValueError as error:
             raise ValueError(f"in row {row}, {error}") from None
         terminated[ends] = with_time_limits(infos[row], columns[ends], terminated[ends])
-        for number, end in enumerate(ends.tolist() if leaves else ()):
-            entry = {path: leaf[number] for path, leaf in (leaves or {}).items()}
-            finals[end] = nest.unflatten(entry)["obs"]
+        if leaves:
+            for number, end in enumerate(ends.tolist()):
+                entry = {path: leaf[number] for path, leaf in leaves.items()}
+                finals[end] = nest.unflatten(entry)["obs"]
     known = np.array([final is not None for final in finals])
     return Endings(terminated, known, _stacked([f for f in finals if f is not None]) or {})
 
 
-def _entry(info: Any, where: str = "") -> Any:
+def _finals_in(info: Any, where: str = "") -> Any:
     for key in _KEYS if type(info) is dict or isinstance(info, Mapping) else ():
         if key in info:
             return info[key]
     raise _missing(where)
 
 
-def _missing(where: str = "") -> ValueError:
-    return ValueError(
+def _missing(where: str = "") -> MissingFinalObsError:
+    return MissingFinalObsError(
         f"an episode ended{where} under autoreset='same_step', but info has no final_obs for it; "
         'pass the environment\'s info, or info={"final_obs": None} if it is unknown, or check '
         "the mode"
@@ -150,6 +161,7 @@ def _rows_of(finals: Any, lead: tuple[int, ...]) -> Any:
 
 
 def _stacked(entries: list[Any], required: bool = False) -> dict[Path, Any] | None:
+    """One list for each leaf of these observations. None if all are None and not `required`."""
     absent = [entry is None for entry in entries]
     if all(absent) and not required:
         return None

@@ -12,17 +12,8 @@ import numpy as np
 
 from episodic.primitives.arrays import Array
 from episodic.primitives.journal import Journal, Write
-from episodic.primitives.memory import TooLargeError, describe_bytes, memory_size
+from episodic.primitives.memory import TooLargeError, describe_bytes
 from episodic.primitives.process import process_token
-
-
-def require_memory(needed: int, what: str, advice: str) -> None:
-    """Refuse, before anything is allocated, what cannot fit."""
-    if needed > memory_size():
-        raise TooLargeError(
-            f"{what} needs {describe_bytes(needed)}, and memory holds "
-            f"{describe_bytes(memory_size())}; {advice}"
-        )
 
 
 def zeros(shape: tuple[int, ...], dtype: Any, folder: str | None) -> Array:

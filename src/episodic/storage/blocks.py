@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.nest import Path
@@ -58,3 +58,18 @@ class OneStep:
     final_obs: Mapping[Path, Array] | None  # None if they are the observations that were written
     ends_begin: bool  # whether the observations written there are the first of new episodes
     resetting: Index  # the idle lanes whose written observation is the first of a new episode
+
+
+Add: TypeAlias = Callable[..., None]  # it takes the caller, and then the arguments of `Buffer.add`
+
+
+class Feeder(NamedTuple):
+    """What `Ring.steady_add` needs from its caller. Each writer takes rows and a value."""
+
+    write_action: Callable[[Any, Any], None]
+    write_obs: Callable[[Any, Any], None]
+    write_reward: Callable[[Any, Any], None]
+    write_extras: Callable[[Any, Any], None]
+    has_extras: bool
+    no_ends: Callable[[Any, Any], bool]
+    add_any: Add

@@ -27,7 +27,7 @@ class Contents:
         self.lengths = stop - self._first
         self.offsets = offsets_of(self.lengths)
         self.first_timesteps = self._first - ring.start[slots]
-        self.known, self.is_open = ring.known[slots], ring.end[slots] == marks.PLAIN
+        self.known, self.is_open = ring.known[slots], marks.is_open(ring.end[slots])
         self._runs = ring.runs(slots, self._first, self.lengths, self.offsets[:-1])
 
     @classmethod
@@ -36,7 +36,7 @@ class Contents:
         slots = stored_slots(ring)
         if not partial:
             is_whole = ring.extent(slots)[0] == ring.start[slots]
-            slots = slots[is_whole & (ring.end[slots] != marks.PLAIN)]
+            slots = slots[is_whole & ~marks.is_open(ring.end[slots])]
         return cls(ring, slots[ring.episode_ids(slots).argsort()])
 
     @classmethod
@@ -47,7 +47,7 @@ class Contents:
     def after_terminal(self) -> Array:
         """Whether the step before each episode's first one here had `terminated` set."""
         rows = self._ring.rows_at(self._slots, self._first)
-        return marks.follows_terminal(self._ring.marks, rows) & (self.first_timesteps > 0)
+        return marks.after_terminal(self._ring.marks[rows]) & (self.first_timesteps > 0)
 
     def flags(self) -> dict[Path, Array]:
         step_marks = self._runs.gather(self._ring.marks, self.offsets[-1])

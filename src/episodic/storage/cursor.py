@@ -11,13 +11,13 @@ Eviction costs nothing: a step is gone once the head is `lane_capacity` position
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, constant, copy_rows, largest, singly
 from episodic.primitives.journal import Journal, Write, calling
+from episodic.storage.blocks import Add, Feeder
 from episodic.storage.episode_index import NUM_OPEN, EpisodeIndex
 from episodic.storage.marks import PLAIN, UNSTORED
 
@@ -42,21 +42,6 @@ class RowIndex(NamedTuple):
     def empty(cls, num_rows: int) -> RowIndex:
         marks = np.full(num_rows, UNSTORED, np.uint8)
         return cls(marks, np.zeros(num_rows, np.int32), np.zeros(num_rows, INT))
-
-
-Add: TypeAlias = Callable[..., None]  # it takes the caller, and then the arguments of `Buffer.add`
-
-
-class Feeder(NamedTuple):
-    """What the shortcut needs from its caller. A writer takes rows and a value, which it checks."""
-
-    write_action: Callable[[Any, Any], None]
-    write_obs: Callable[[Any, Any], None]
-    write_reward: Callable[[Any, Any], None]
-    write_extras: Callable[[Any, Any], None]
-    has_extras: bool
-    no_ends: Callable[[Any, Any], bool]
-    add_any: Add
 
 
 class Cursor:

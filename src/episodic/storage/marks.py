@@ -112,11 +112,6 @@ def after_terminal(marks: Array) -> Array:
     return flags
 
 
-def follows_terminal(row_marks: Array, rows: Index) -> Array:
-    """`after_terminal` for some rows of a store's marks."""
-    return after_terminal(row_marks[rows])
-
-
 def table_of(function: Callable[[Array], Any], dtype: Any) -> Array:
     """What a function of marks gives for each mark. Its `take` then does the same in one step."""
     return np.asarray(function(_EVERY_MARK), dtype)

@@ -23,10 +23,11 @@ from episodic.primitives.arrays import (
     singly,
 )
 from episodic.primitives.journal import Journal, Write, calling, setting
+from episodic.primitives.memory import require_memory
 from episodic.primitives.nest import Path
 from episodic.storage import allocation
-from episodic.storage.blocks import Block, OneStep, Rollout
-from episodic.storage.cursor import STEADY_STEPS, Add, Feeder, RowIndex
+from episodic.storage.blocks import Add, Block, Feeder, OneStep, Rollout
+from episodic.storage.cursor import STEADY_STEPS, RowIndex
 from episodic.storage.episode_index import (
     NUM_BEGUN,
     NUM_OPEN,
@@ -95,7 +96,7 @@ class Ring(RingStore):
         """Refuse fields of `step_bytes` for each step if they cannot fit."""
         row_bytes = _INDEX_BYTES + (step_bytes if self.folder is None else 0)
         needed = row_bytes * self.num_lanes * self.cursor.width
-        allocation.require_memory(needed, f"a capacity of {self.capacity:,} steps", advice)
+        require_memory(needed, f"a capacity of {self.capacity:,} steps", advice)
 
     def new_column(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return allocation.zeros((self.num_lanes * self.cursor.width, *shape), dtype, self.folder)
@@ -243,7 +244,7 @@ class Ring(RingStore):
         """The final observations in a larger table. Short episodes make it as large as a column."""
         obs_bytes = sum(math.prod(t.shape[1:]) * t.itemsize for t in self.finals.values())
         if self.folder is None and num_slots * (SLOT_BYTES + obs_bytes) > 1 << 16:
-            allocation.require_memory(
+            require_memory(
                 self.nbytes + num_slots * (SLOT_BYTES + obs_bytes),
                 f"a capacity of {self.capacity:,} steps, with the final observations of "
                 f"{num_slots:,} episodes,",

@@ -12,7 +12,7 @@ import numpy as np
 from episodic.primitives.arrays import Index, offsets_of, read_only
 from episodic.primitives.checks import checked_names
 from episodic.primitives.ragged import Ragged
-from episodic.sampling.batch_size import bytes_per_anchor, require_memory
+from episodic.sampling.batch_size import bytes_per_anchor, require_memory_for_batch
 from episodic.sampling.eligibility import Eligibility
 from episodic.sampling.settings import checked_flag
 from episodic.sampling.views import base
@@ -57,7 +57,7 @@ class WholeEpisodes(View):
         lengths = usable_stops(store, slots, base.names_next_obs(self.fields or ())) - first
         longest = int(lengths.max(initial=0))
         steps = int(lengths.sum()) if self.ragged else len(anchors) * longest
-        require_memory(len(anchors), steps * step_bytes)
+        require_memory_for_batch(len(anchors), steps * step_bytes)
         runs = EpisodeRuns(store, anchors, lengths, self.ragged)
         batch: FlatBatch = {key: column.take_runs(runs) for key, column, _ in leaves}
         if self.ragged:
