@@ -59,8 +59,10 @@ class _Ridge(Policy):
             raise ValueError(
                 "features for each arm need per_arm=True, and one context needs it False"
             )
-        mask, shape = None, (self.num_envs, *[self.num_arms] * self.per_arm, self.dim)
+        mask = None
+        shape: tuple[int, ...] = (self.num_envs, self.dim)
         if self.per_arm:
+            shape = (self.num_envs, self.num_arms, self.dim)
             padded = padded_arms(obs, self.num_arms) if isinstance(obs, Ragged) else obs
             obs, mask = padded["features"], padded["mask"]
         features = finite("obs", conform("obs", obs, self.theta.dtype, shape))

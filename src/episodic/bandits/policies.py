@@ -35,7 +35,7 @@ class Policy(Resumable, abc.ABC):
 
     @abc.abstractmethod
     def scores(self, obs: Nest) -> Array:
-        """[E, arms]."""
+        """The score [E, arms] of each arm in each environment."""
 
     @abc.abstractmethod
     def _learn(self, obs: Nest, action: Index, reward: Array) -> None: ...

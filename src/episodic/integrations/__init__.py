@@ -1,1 +1,1 @@
-"""Thin adapters, each behind its own extra: `gymnasium`, `torch`, `jax` and `sb3`."""
+"""Thin adapters, each behind its own extra: `gymnasium`, `torch`, `jax`, `sb3` and `ray`."""

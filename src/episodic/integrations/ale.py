@@ -16,6 +16,8 @@ from episodic.primitives.nest import Nest
 
 
 class LifeLosses:
+    """Follows the rows of one vector environment, to tell a lost life from a finished game."""
+
     def __init__(self) -> None:
         self._first_frames: Array | int = -1  # of each environment's game
         self._terminated: Array | bool = False  # on the latest row

@@ -63,8 +63,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 "False"
             )
         specs = declared_specs({"obs": observation_space, "action": action_space})
-        share = max(buffer_size // n_envs, 1)
-        buffers.BaseBuffer.__init__(self, share, observation_space, action_space, device, n_envs)
+        steps_per_env = max(buffer_size // n_envs, 1)
+        buffers.BaseBuffer.__init__(
+            self, steps_per_env, observation_space, action_space, device, n_envs
+        )
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
         specs["action",] = Spec(
@@ -72,7 +74,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
         num_envs = None if n_envs == 1 else n_envs  # adds are faster with no batch axis
         self.buffer = Buffer(
-            share * n_envs,
+            steps_per_env * n_envs,
             num_envs,
             "disabled",
             nest.unflatten(specs),

@@ -7,7 +7,8 @@ from episodic.primitives.state import Saveable, State
 
 
 class Counter(Saveable):
-    """
+    """A whole number that starts at `count`, and that `add` increases.
+
     >>> updates = Counter()
     >>> updates.add()
     >>> updates.add(2)

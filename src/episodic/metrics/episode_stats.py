@@ -108,6 +108,7 @@ class EpisodeStats(Saveable):
         """Call after every `env.reset()`. It drops unfinished episodes."""
         chosen = slice(None) if envs is None else self._autoreset.chosen(envs)[0]
         signals, _, staging, _ = self._progress
+        # If these environments ended on the latest step, they have nothing to drop.
         may_have_ended = staging.ends and not self._has_reset_rows
         if not may_have_ended or has_false(np.frombuffer(staging.ends[-1], bool)[chosen]):
             self._progress = _Progress(
@@ -253,7 +254,8 @@ class EpisodeStats(Saveable):
         """The sums of every step so far, and an empty staging, both laid out for `signals`."""
         if self._progress.signals:
             return self._sums(), self._progress.staging.emptied()
-        return self._new_progress(signals, self._progress.sums.num_steps)[1:3]
+        progress = self._new_progress(signals, self._progress.sums.num_steps)
+        return progress.sums, progress.staging
 
     @locked
     def reset(self, environment_steps: int = 0) -> None:
@@ -265,7 +267,7 @@ class EpisodeStats(Saveable):
     # Reading
 
     def _sums(self) -> EpisodeSums:
-        """With every staged step in them."""
+        """The sums, once every staged step has been added to them."""
         signals, sums, staging, num_summed = self._progress
         num_staged = len(staging.ends)
         if num_summed < num_staged:
@@ -277,7 +279,7 @@ class EpisodeStats(Saveable):
     @property
     @locked
     def returns(self) -> Array:
-        """Of the episodes in the window, oldest first: [E], or [E, objectives]."""
+        """The returns of the episodes in the window, oldest first: [E], or [E, objectives]."""
         signals, recent = self._progress.signals or Signals(), self._sums().recent.values
         returns = recent[:, 1 : 1 + signals.num_objectives]
         return returns.reshape(len(returns), *signals.reward_shape).copy()

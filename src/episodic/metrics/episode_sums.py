@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodic.metrics.recent import Tail
+from episodic.metrics.recent import LastRows
 from episodic.metrics.signals import Signals
 from episodic.primitives.arrays import INT, Array, Index, claim
 from episodic.primitives.cut import Cut, cut_rollout
@@ -20,7 +20,7 @@ class EpisodeSums(NamedTuple):
 
     running: Array  # [1 + S, N], the sums of the unfinished episodes
     resetting: Array  # [N], where the next row is a reset
-    recent: Tail  # [K, 1 + S], the sums of the finished episodes in the window
+    recent: LastRows  # [K, 1 + S], the sums of the finished episodes in the window
     totals: Array  # [1 + S], over every step
     counted: Index  # [N], the finished episodes, if there is a limit on them
     num_steps: int
@@ -30,7 +30,7 @@ class EpisodeSums(NamedTuple):
     def empty(cls, num_signals: int, num_envs: int, window: int | None) -> EpisodeSums:
         size = 1 + num_signals
         running, resetting = np.zeros((size, num_envs)), np.zeros(num_envs, bool)
-        recent = Tail(np.zeros((0, size)), 0, window)
+        recent = LastRows(np.zeros((0, size)), 0, window)
         return cls(running, resetting, recent, np.zeros(size), np.zeros(num_envs, INT), 0, 0)
 
     def with_rollout(
@@ -85,7 +85,7 @@ class EpisodeSums(NamedTuple):
         recent, totals, steps, episodes = self._counts_with(finished.sum(1), finished)
         return self._replace(recent=recent, totals=totals, num_steps=steps, num_episodes=episodes)
 
-    def _counts_with(self, gained: Array, finished: Array) -> tuple[Tail, Array, int, int]:
+    def _counts_with(self, gained: Array, finished: Array) -> tuple[LastRows, Array, int, int]:
         return (
             self.recent.extended(finished.T) if finished.size else self.recent,
             self.totals + gained,

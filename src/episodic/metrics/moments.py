@@ -45,14 +45,14 @@ class RunningMeanVar(Saveable):
         array = self._checked(values)
         rows = conform("values", array, self.mean.dtype, array.shape).reshape(-1, self.mean.size)
         if len(rows):
-            shares = np.full(len(rows), 1 / len(rows))
+            weights = np.full(len(rows), 1 / len(rows))
             deviations = finite("values", rows) - rows[0]  # so that a large offset costs no digits
-            shift = shares.dot(deviations)
+            shift = weights.dot(deviations)
             deviations -= shift
             deviations *= deviations
             shape = self.mean.shape
             self._combine(
-                len(rows), (rows[0] + shift).reshape(shape), shares.dot(deviations).reshape(shape)
+                len(rows), (rows[0] + shift).reshape(shape), weights.dot(deviations).reshape(shape)
             )
 
     def merge(self, other: RunningMeanVar) -> None:

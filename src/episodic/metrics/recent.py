@@ -13,10 +13,10 @@ from episodic.primitives.state import Saveable, State
 _LARGEST_FLOAT16 = 65504
 
 
-class Tail(NamedTuple):
+class LastRows(NamedTuple):
     """The last `capacity` rows of `room[:stop]`, or all of them if that is None.
 
-    A tail never changes. Extending it writes after `stop` and gives a new tail, so its owner
+    It never changes. Extending it writes after `stop` and gives a new one, so its owner
     commits with one assignment.
     """
 
@@ -29,7 +29,7 @@ class Tail(NamedTuple):
         """A view, oldest first."""
         return self.room[max(0, self.stop - (self.capacity or self.stop)) : self.stop]
 
-    def extended(self, values: Array) -> Tail:
+    def extended(self, values: Array) -> LastRows:
         values = values[-(self.capacity or len(values)) :]
         room, stop, capacity = self
         if stop + len(values) > len(room):  # twice the size, so that moves are rare
@@ -38,10 +38,10 @@ class Tail(NamedTuple):
             room = np.zeros((16 + 2 * (stop + len(values)), *room.shape[1:]), room.dtype)
             room[:stop] = kept
         room[stop : stop + len(values)] = values
-        return Tail(room, stop + len(values), capacity)
+        return LastRows(room, stop + len(values), capacity)
 
-    def emptied(self) -> Tail:
-        return Tail(self.room[:0].copy(), 0, self.capacity)
+    def emptied(self) -> LastRows:
+        return LastRows(self.room[:0].copy(), 0, self.capacity)
 
 
 class Recent(Saveable):
@@ -55,47 +55,47 @@ class Recent(Saveable):
 
     def __init__(self, capacity: int | None = None, dtype: Any = np.float64) -> None:
         self.capacity = None if capacity is None else whole_number("capacity", capacity)
-        self._tail = Tail(np.zeros(0, dtype), 0, self.capacity)
+        self._rows = LastRows(np.zeros(0, dtype), 0, self.capacity)
 
     def __len__(self) -> int:
-        return len(self._tail.values)
+        return len(self._rows.values)
 
     @property
     def values(self) -> Array:
         """A copy, oldest first."""
-        return self._tail.values.copy()
+        return self._rows.values.copy()
 
     @property
     def last(self) -> Any:
         """The newest value; NaN if there is none."""
-        room, stop, _ = self._tail
+        room, stop, _ = self._rows
         return room.item(stop - 1) if stop else float("nan")
 
     def mean(self) -> float:
         """In float64; NaN if there are no values."""
-        values = self._tail.values
+        values = self._rows.values
         total = np.add.reduce(values, dtype=np.float64)
         return float(total) / len(values) if len(values) else float("nan")
 
     def add(self, value: Any) -> None:
-        room, stop, capacity = self._tail
+        room, stop, capacity = self._rows
         surely_fits = type(value) is float and (
             room.dtype is DOUBLE or (room.dtype.kind == "f" and abs(value) < _LARGEST_FLOAT16)
         )
         if surely_fits and stop < len(room):
             room[stop] = value
-            self._tail = Tail(room, stop + 1, capacity)
+            self._rows = LastRows(room, stop + 1, capacity)
         else:
-            self._tail = self._tail.extended(conform("value", value, room.dtype, ())[None])
+            self._rows = self._rows.extended(conform("value", value, room.dtype, ())[None])
 
     def extend(self, values: Any) -> None:
         array = as_array("values", values)
         if array.size:
-            array = conform("values", array, self._tail.room.dtype, (array.size,))
-            self._tail = self._tail.extended(array)
+            array = conform("values", array, self._rows.room.dtype, (array.size,))
+            self._rows = self._rows.extended(array)
 
     def clear(self) -> None:
-        self._tail = self._tail.emptied()
+        self._rows = self._rows.emptied()
 
     def state(self) -> State:
         return {"capacity": self.capacity, "values": self.values}

@@ -22,8 +22,11 @@ class Signals(NamedTuple):
     @classmethod
     def of(cls, reward: Any, extras: Mapping[str, Any], shape: tuple[int, ...]) -> Signals:
         """As the first update shows them. `shape` is that of its flags."""
-        for name in extras.keys() & {"return", "episode_length"}:
-            raise ValueError(f"average_{name} is a result already; give the signal another name")
+        for name in extras:
+            if name in ("return", "episode_length"):
+                raise ValueError(
+                    f"average_{name} is a result already; give the signal another name"
+                )
         return cls(as_array("reward", reward).shape[len(shape) :], tuple(extras))
 
     @property
@@ -43,9 +46,9 @@ class Signals(NamedTuple):
     ) -> Array:
         """[S, *shape] in float64. With `columns`, only those of the last axis are read."""
         if extras.keys() != set(self.extras):
-            nest.require_same_paths(
-                [("reward",), *zip(self.extras)], [("reward",), *zip(extras)], "the update"
-            )
+            expected = [(name,) for name in ("reward", *self.extras)]
+            given = [(name,) for name in ("reward", *extras)]
+            nest.require_same_paths(expected, given, "the update")
         reward = conform("reward", reward, DOUBLE, shape + self.reward_shape)
         objectives = reward.reshape(*shape, self.num_objectives)
         named = [("reward", objectives[..., number]) for number in range(objectives.shape[-1])]

@@ -1,4 +1,4 @@
-"""Single steps waiting in a rollout, as summing hundreds of them costs little more than one."""
+"""Holding single steps back, since summing hundreds at once costs little more than one."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ import numpy as np
 from episodic.primitives.arrays import DOUBLE, INT, Array, Index, has_false, largest, smallest
 
 BOOL, FLOAT = np.dtype(bool), np.dtype(np.float32)
+# For each kind of dtype, the kinds that its values may be cast to if they are in range.
 _FITS_IN = {"b": "biufc", "i": "biufc", "u": "biufc", "f": "fc", "c": "c"}
 
 
@@ -68,11 +69,10 @@ def as_flags(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     array = with_shape(name, as_array(name, value), shape)
     if array.dtype == BOOL:
         return array
-    if array.dtype.kind not in "iuf" or ((array != 0) & (array != 1)).any():
-        where = (
-            _first(array, (array != 0) & (array != 1)) if array.dtype.kind in "iuf" else array.dtype
-        )
-        raise ValueError(f"{name} must hold only booleans, or 0 and 1, but holds {where}")
+    wrong = (array != 0) & (array != 1) if array.dtype.kind in "iuf" else None
+    if wrong is None or wrong.any():
+        found = array.dtype if wrong is None else _first(array, wrong)
+        raise ValueError(f"{name} must hold only booleans, or 0 and 1, but holds {found}")
     return array.astype(BOOL)
 
 
@@ -110,7 +110,7 @@ def conform(name: str, value: Any, dtype: np.dtype[Any], shape: tuple[int, ...])
 
 
 def is_finite_as_float32(array: Array) -> bool:
-    """True for nearly every float64 array that is, by one product. False needs a closer look."""
+    """A quick test that a float64 array stays finite in float32. False needs a closer look."""
     return array.dtype.char == "d" and float(np.vdot(array, array)) < 1e76
 
 

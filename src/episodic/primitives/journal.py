@@ -86,13 +86,13 @@ def setting(owner: object, name: str, value: Any) -> Write:
 def locked(method: Method) -> Method:
     """Run a method under the lock of `self.journal`, with no writes pending."""
 
-    def settled(self: Any, arguments: Any, options: Any) -> Any:
+    def finish_and_call(self: Any, arguments: Any, options: Any) -> Any:
         self.journal.finish()
         return method(self, *arguments, **options)
 
     @functools.wraps(method)
     def locking(self: Any, /, *arguments: Any, **options: Any) -> Any:
         # On one line, not even a debugger can raise between the call and the lock's release.
-        with self.journal.lock: return settled(self, arguments, options)  # noqa: E701  # fmt: skip
+        with self.journal.lock: return finish_and_call(self, arguments, options)  # noqa: E701  # fmt: skip
 
     return cast(Method, locking)

@@ -11,7 +11,7 @@ from episodic.primitives.arrays import Array
 
 
 class Pieces:
-    """In a state, an array whose rows are those of `produce()`, one piece after another.
+    """An array that is being saved. Its rows are those of `produce()`, one piece after another.
 
     The pieces are contiguous, and may be views that are valid only under their owner's lock.
 
@@ -33,7 +33,7 @@ class Pieces:
 
 
 class Unread:
-    """In a state that is being loaded, an array that is still in its file."""
+    """An array that is being loaded, and is still in its file."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]

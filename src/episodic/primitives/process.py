@@ -19,7 +19,7 @@ _NO_TIMEOUT = -1
 
 # Weak references. A WeakSet would forget them in Python code, which swallows a Ctrl-C.
 _locks: set[weakref.ref[Any]] = set()
-_streams: set[weakref.ref[Any]] = set()
+_to_reseed: set[weakref.ref[Any]] = set()
 _registry_lock = threading.RLock()
 _held_for_fork: dict[int, list[Any]] = {}  # by the thread that forks
 _modules_at_last_hook = 0
@@ -41,7 +41,7 @@ def fork_safe_lock() -> threading.RLock:
 
 def reseed_after_fork(owner: Any) -> None:
     """Have `owner.reseed()` called in every forked child, so that no two repeat each other."""
-    _streams.add(weakref.ref(owner, _streams.discard))
+    _to_reseed.add(weakref.ref(owner, _to_reseed.discard))
 
 
 # Several locks
@@ -134,7 +134,7 @@ def _in_child() -> None:
     _held_for_fork.clear()
     if sys.version_info < (3, 12):
         _free_cached_properties()
-    for owner in _alive(_streams):
+    for owner in _alive(_to_reseed):
         owner.reseed()
 
 

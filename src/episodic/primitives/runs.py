@@ -23,6 +23,7 @@ _WIDE = 2048  # bytes in a row, above which it does so for runs of any length
 
 
 def are_long(lengths: Index) -> bool:
+    """Whether runs of these lengths are quicker to handle one at a time than all at once."""
     return int(lengths.sum()) > _LONG * len(lengths)
 
 
@@ -50,7 +51,11 @@ class Runs:
     def _slices(self) -> list[tuple[slice, slice]]:
         runs = zip(self.sources.tolist(), self.targets.tolist(), self.lengths.tolist())
         stride = self.stride
-        return [(slice(a, a + n * stride, stride), slice(b, b + n)) for a, b, n in runs if n]
+        return [
+            (slice(source, source + length * stride, stride), slice(target, target + length))
+            for source, target, length in runs
+            if length
+        ]
 
     @functools.cached_property
     def _rows(self) -> tuple[Index, Index]:

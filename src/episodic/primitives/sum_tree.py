@@ -12,7 +12,7 @@ from episodic.primitives.arrays import DOUBLE, INT, Array, Index, constant, larg
 WEIGHT = np.dtype(np.float32)  # so that a family of 16 is one cache line
 LIGHTEST, HEAVIEST = 1e-30, 1e30  # between them, no sum overflows or loses digits
 
-_FAN = 16
+_FAN = 16  # the children of one node, which are called a family
 _TOP = 4096  # a level this small has no parents
 _MOST_TRIES = 8  # for each draw by rejection, above which a search is faster
 # 64 fixed places, whose 4 leaves each estimate the mean weight. Golden-ratio spacing keeps them
@@ -48,8 +48,8 @@ class SumTree:
         self._upward = [(low.reshape(-1, _FAN), high) for low, high in pairwise(levels)]
         self._downward = [families for families, _ in reversed(self._upward)]
         self._probes = ((_PROBES * size).astype(INT)[:, None] + np.arange(4)).ravel() % max(size, 1)
-        share = size / len(self.leaves) / len(self._probes)
-        self._probe_shares = np.full(len(self._probes), share, WEIGHT)
+        factor = size / len(self.leaves) / len(self._probes)
+        self._probe_factors = np.full(len(self._probes), factor, WEIGHT)
         self._top_ones = _aligned_zeros(top)
         self._top_ones += 1
         self._changed: list[Index] = []  # the leaves that were set since the sums were right
@@ -95,7 +95,7 @@ class SumTree:
         and the sums are not needed. The probes only guess at that; either way is exact.
         """
         nodes = _NONE
-        mean = float(self.leaves[self._probes].dot(self._probe_shares))
+        mean = float(self.leaves[self._probes].dot(self._probe_factors))
         if ceiling < _MOST_TRIES * mean:
             nodes = _by_rejection(rng, self.leaves, ceiling, ceiling / mean, size)
         if len(nodes) < size:
@@ -128,21 +128,21 @@ class SumTree:
 def _descend(rng: np.random.Generator, nodes: Index, levels: list[Array]) -> Index:
     """Each level gets random numbers of its own: what is left of one number after subtracting a
     huge sibling has no digits to choose among tiny children."""
-    shares = rng.random((len(levels), len(nodes)), WEIGHT)
+    fractions = rng.random((len(levels), len(nodes)), WEIGHT)
     for depth, families in enumerate(levels):
-        nodes = (nodes << _FAN_BITS) + _child_at(families.take(nodes, 0), shares[depth])
+        nodes = (nodes << _FAN_BITS) + _child_at(families.take(nodes, 0), fractions[depth])
     return nodes
 
 
-def _child_at(families: Array, shares: Array) -> Index:
-    """In each family [B, 16], the first child whose prefix sum is above that share of the whole.
+def _child_at(families: Array, fractions: Array) -> Index:
+    """In each family [B, 16], the first child whose prefix sum is above that fraction of the whole.
     Counting has more overhead than searching, but no branches."""
-    if len(shares) <= 128:
+    if len(fractions) <= 128:
         sums = families.dot(_UPPER)
-        found: Index = (sums > (shares * sums[:, -1]).repeat(_FAN).reshape(sums.shape)).argmax(1)
+        found: Index = (sums > (fractions * sums[:, -1]).repeat(_FAN).reshape(sums.shape)).argmax(1)
     else:
         sums = _LOWER.dot(families.T)
-        found = np.add.reduce((sums[:-1] <= shares * sums[-1]).view(_BYTE), 0, _BYTE).astype(INT)
+        found = np.add.reduce((sums[:-1] <= fractions * sums[-1]).view(_BYTE), 0, _BYTE).astype(INT)
     return found
 
 

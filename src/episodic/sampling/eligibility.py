@@ -21,6 +21,8 @@ _EVERYTHING = 1 << 48  # more steps than any episode has
 
 @dataclass(frozen=True)
 class Eligibility:
+    """The rule that says which steps are anchors that a view can serve."""
+
     behind: int = 0  # the steps before an anchor that must be stored
     padded: bool = False  # whether they may lie before the episode's start
     ahead: int = 0  # the steps after an anchor that must be stored
@@ -72,7 +74,8 @@ class Eligibility:
 
     @functools.cached_property
     def _trim(self) -> Index:
-        """The steps at an episode's end that are no anchors: by its end mark, or one for all."""
+        """How many of an episode's last steps are not anchors. It is a table by the episode's end
+        mark, or one number if that makes no difference."""
         ahead = 0 if self.crosses else self.ahead
 
         def by_end(end: Array) -> Array:
@@ -104,7 +107,7 @@ class Eligibility:
             if self.reads_next:
                 return None if marks.all_have_next_obs(row_marks) else marks.has_next_obs(row_marks)
             return None if marks.all_stored(row_marks) else marks.stored(row_marks)
-        slots, positions = store.place(rows)
+        slots, positions = store.slots_and_positions(rows)
         first, count = self.span(store, slots)
         steps = positions - first
         stop = count if self.stride == 1 else count * self.stride
@@ -137,6 +140,7 @@ class Eligibility:
         return store.rows_at(slots.repeat(count), positions)
 
     def why_nothing(self, store: Store) -> str:
+        """The message for a store that has no eligible anchor: the cause, and the fix."""
         first, stop = store.extent(np.arange(len(store.start), dtype=INT))
         lengths = stop - first
         longest = int(lengths.max(initial=0))
@@ -161,8 +165,9 @@ class Eligibility:
         rules = [rule for rule in (self, *self.also) if rule.behind or rule.ahead]
         fix = "add more steps" if all(rule.padded for rule in rules) else 'pass pad="zero"'
         lost = self.reads_next and not marks.has_next_obs(store.end).all()
+        episode = "finished episode" if self.finished_only else "episode"
+        less = ", less one if its final observation is unknown" if lost else ""
         return (
-            f"no {'finished ' * self.finished_only}episode holds a window of {length} steps (the "
-            f"longest has {longest}{', less one if its final observation is unknown' * lost}); "
+            f"no {episode} holds a window of {length} steps (the longest has {longest}{less}); "
             f"shorten it or {fix}"
         )

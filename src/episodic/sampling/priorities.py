@@ -38,8 +38,8 @@ class _Seen:
 class Priorities:
     """One mass for each row. They catch up with the buffer when they are next used.
 
-    The tree holds the masses of eligible anchors, and zeros for the other rows. Steps that cannot
-    be served are never updated and so keep a large priority, which would crowd out the rest.
+    The tree holds the masses of eligible anchors, and zeros for the other rows. Those are never
+    drawn or updated, so in the tree their large first priorities would crowd out the rest.
 
     Call its methods under the store's lock. `uniform` draws when every mass is zero.
     """
@@ -150,13 +150,13 @@ class Priorities:
             new, rows, eligible = self._review_all(seen, now)
         else:
             new, rows, eligible = self._review_changes(seen, now)
-        if self._ceiling is None or self._turned(now.steps_added):
+        if self._ceiling is None or self._is_new_turn(now.steps_added):
             self._ceiling = float(self._mass.max(initial=0, where=marks.stored(store.marks)))
         if self._fresh is None:
             self._seen = now
         else:
             arrivals = rows if eligible is None else rows[eligible]
-            store.journal.commit([*self._joining(new, arrivals), setting(self, "_seen", now)])
+            store.journal.commit([*self._queueing(new, arrivals), setting(self, "_seen", now)])
 
     def _review_changes(self, seen: _Seen, now: _Seen) -> tuple[Index, Index, Array | None]:
         """The rows of new steps, the rows that were reviewed, and which of those are eligible."""
@@ -220,16 +220,17 @@ class Priorities:
         name = self.settings.initial or ""
         paths = nest.matching(self.store.columns, name)
         column = self.store.columns[paths[0]]
-        plain = len(paths) == 1 and paths[0] not in self.store.decoders
-        if not plain or column.size != len(column) or column.dtype.kind not in "biuf":
+        is_one_array = len(paths) == 1 and paths[0] not in self.store.decoders
+        if not is_one_array or column.size != len(column) or column.dtype.kind not in "biuf":
             raise ValueError(f"initial={name!r} must name a field of one number for each step")
         return column
 
-    def _turned(self, steps_added: int) -> bool:
-        """Whether the buffer has begun another turn, when the ceiling may come down."""
+    def _is_new_turn(self, steps_added: int) -> bool:
+        """Whether the buffer has begun another turn of `capacity` steps since the last catch-up.
+        The ceiling is then worked out afresh, so that it can come down."""
         return steps_added // self._recent.turn != self._seen.steps_added // self._recent.turn
 
-    def _joining(self, new: Index, eligible_rows: Index) -> list[Write]:
+    def _queueing(self, new: Index, eligible_rows: Index) -> list[Write]:
         """The writes that queue the eligible steps that have not been in the fresh queue."""
         fresh = self._fresh
         assert fresh is not None
@@ -257,7 +258,7 @@ class Priorities:
         return {
             "mass": mass,
             "largest": [list(candidate) for candidate in self._recent.candidates],
-            "ceiling": None if self._turned(store.steps_added) else self._ceiling,
+            "ceiling": None if self._is_new_turn(store.steps_added) else self._ceiling,
             "fresh": waiting[store.find(waiting)[1]],
             "not_yet_fresh": np.concatenate(not_yet_fresh),
         }

@@ -1,4 +1,7 @@
-"""The priority that new steps get: the largest that was given during one turn of the buffer."""
+"""The priority that new steps get: the largest that was given during one turn of the buffer.
+
+A turn is as many steps as the buffer holds.
+"""
 
 from __future__ import annotations
 

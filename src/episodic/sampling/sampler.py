@@ -86,7 +86,7 @@ class Sampler(Saveable):
         store = self._store
         if self._reader is None and store.has_fields and (store.live or len(store)):
             if store.live:
-                self._selection.settle(self._eligibility())
+                self._selection.use_rule(self._eligibility())
             if self._priorities is not None and self.by.initial is not None:
                 self._priorities.check_initial()
             own_keys = ["id"] if self._priorities is None else ["id", "weight"]
@@ -114,8 +114,8 @@ class Sampler(Saveable):
         For `Transitions`, `map_reward` is applied to each step's reward before any sum. It takes
         an array of rewards with any leading axes, and returns one of the same shape.
         """
-        plain = type(batch_size) is int and batch_size > 0
-        shape = (batch_size,) if plain else checked_shape(batch_size)
+        is_one_number = type(batch_size) is int and batch_size > 0
+        shape = (batch_size,) if is_one_number else checked_shape(batch_size)
         rng = self.rng if rng is None else checked_generator(rng, self.rng)
         # This is what `locked` does, without its two calls.
         with self.journal.lock: return self._sample(shape, rng, beta, map_reward)  # noqa: E701  # fmt: skip
@@ -254,7 +254,7 @@ class Sampler(Saveable):
             self._prepare()
         return self._priorities
 
-    # For the samplers that join several of these, such as `Mix` and those over shards
+    # For what joins several samplers, such as `Mix` and the sampler over shards
 
     @locked
     def total_mass(self) -> float:
@@ -318,8 +318,8 @@ class Sampler(Saveable):
         return self.state() | {"process": process_token(), "positions": positions}
 
     def __setstate__(self, state: State) -> None:
-        at_home = state.get("process", process_token()) == process_token()
-        rng = state["rng"] if at_home else None
+        is_same_process = state.get("process", process_token()) == process_token()
+        rng = state["rng"] if is_same_process else None
         Sampler.__init__(
             self, state["source"], state["view"], state["by"], state["completed_only"], rng
         )

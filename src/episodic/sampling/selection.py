@@ -27,7 +27,7 @@ class Selection:
 
     def __init__(self, store: Store, rule: Eligibility) -> None:
         self.store, self.rule = store, rule
-        self._rarely_refused = 0  # the size below which nearly all batches have no refused row
+        self._rarely_refused_below = 0  # nearly all smaller batches have no row that is refused
         self._version = -1
         self._frontier = store.heads.copy()
         self._table: tuple[Index, Index, Index] | None = None
@@ -35,12 +35,13 @@ class Selection:
         self._last_eligible_slot = np.zeros(0, INT)
         self._all_spans: tuple[Index, Index] | None = None
 
-    def settle(self, rule: Eligibility) -> None:
+    def use_rule(self, rule: Eligibility) -> None:
         """Take the rule that holds for a buffer, now that it has its rows and its fields."""
         store, self.rule = self.store, rule
         if rule.by_marks:
+            # Even a full buffer has rows that hold no step, and steps too near a lane's ends.
             refused = len(store.marks) - store.capacity + sum(rule.reach) * store.num_lanes
-            self._rarely_refused = len(store.marks) // (16 * refused)
+            self._rarely_refused_below = len(store.marks) // (16 * refused)
 
     def _spans(self, slots: Index) -> tuple[Index, Index]:
         """`Eligibility.span`. A dataset's spans never change, so they are worked out once."""
@@ -61,7 +62,7 @@ class Selection:
     def draw(self, rng: np.random.Generator, size: int) -> Index:
         """The rows of `size` anchors. The store must have its fields."""
         # A few spare candidates cost less than a second round, unless that is very unlikely.
-        tried = size if size < self._rarely_refused else size + 2 + 2 * isqrt(size)
+        tried = size if size < self._rarely_refused_below else size + 2 + 2 * isqrt(size)
         rows = self.propose(rng, tried)
         if len(rows) >= size:
             return rows if len(rows) == size else rows[:size]
@@ -84,7 +85,7 @@ class Selection:
 
     def masses(self, rows: Index) -> Array:
         """Each anchor's part of its episode's weight. Over `total_mass`, that is its chance."""
-        slots = self.store.place(rows)[0]
+        slots = self.store.slots_and_positions(rows)[0]
         count = self._spans(slots)[1]
         masses: Array = self.weights(slots, count) / count
         return masses
@@ -134,13 +135,14 @@ class Selection:
         return self._table
 
     def _running_sums(self) -> Array:
-        """Of the weights of the eligible episodes."""
+        """The cumulative weights of the eligible episodes."""
         slots, _, count = self._eligible_episodes()
         if self._sums is None:
             self._sums = self.weights(slots, count).cumsum(dtype=np.float64)
         return self._sums
 
     def _from_table(self, rng: np.random.Generator, size: int) -> Index:
+        """The rows of exactly `size` anchors, by a search among all eligible episodes."""
         sums = self._running_sums()
         if not len(sums) or not sums[-1]:
             raise self.nothing_to_draw()
@@ -162,6 +164,8 @@ class Selection:
 
 
 class ByLength(Selection):
+    """An episode in proportion to its stored steps, and then one of its anchors."""
+
     def weights(self, slots: Index, count: Index) -> Array:
         first, stop = self.store.extent(slots)
         return stop - first
@@ -170,7 +174,7 @@ class ByLength(Selection):
         # The episode of a random step is an episode drawn by length, with no search.
         store, uniform = self.store, rng.random(2 * size)
         rows = store.random_rows(uniform[:size])
-        if size < 4 * self._rarely_refused and self.rule.eligible_mask(store, rows) is None:
+        if size < 4 * self._rarely_refused_below and self.rule.eligible_mask(store, rows) is None:
             return rows  # given their episodes, they are already uniform among the anchors
         slots = store.slots[rows].astype(INT)
         first, count = self._spans(slots)
@@ -180,12 +184,16 @@ class ByLength(Selection):
 
 
 class Uniform(Selection):
+    """Every eligible anchor is as likely as any other."""
+
     def __init__(self, store: Store, rule: Eligibility) -> None:
         super().__init__(store, rule)
-        self._any_row = not store.live and 0 < len(store) == rule.table(store)[2].sum()
+        self._all_rows_are_eligible = (
+            not store.live and 0 < len(store) == rule.table(store)[2].sum()
+        )
 
     def draw(self, rng: np.random.Generator, size: int) -> Index:
-        if self._any_row:
+        if self._all_rows_are_eligible:
             return self.store.random_rows(rng.random(size))
         return Selection.draw(self, rng, size)
 
@@ -201,6 +209,8 @@ class Uniform(Selection):
 
 
 class ByEpisode(Selection):
+    """Every episode that has an anchor is as likely, and then each of its anchors."""
+
     def weights(self, slots: Index, count: Index) -> Array:
         return np.ones(len(slots))
 

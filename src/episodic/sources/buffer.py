@@ -70,7 +70,7 @@ class Buffer(Saveable):
         self.store = Ring(lanes, self.capacity // lanes, folder)
         fields = Fields(self.store, schema.declared_specs(declared), checked_frames(frames))
         self.feed = Feed(self.store, self._autoreset, fields)
-        self._rollout_positions = np.zeros(lanes, INT)  # of the first steps that none has taken
+        self._rollout_positions = np.zeros(lanes, INT)  # of each lane's next step for `rollout`
         self.journal, self._lock = self.store.journal, self.store.journal.lock
 
     @classmethod
@@ -198,16 +198,16 @@ class Buffer(Saveable):
 
         Skips -1 and evicted ids, and returns how many were written.
         """
-        ring, own = self.store, self.feed.fields
+        ring, own_fields = self.store, self.feed.fields
         rows, stored = ring.find(step_ids)
         for name in fields:
             if name in ("obs", "action") or (name,) in marks.FLAGS:
                 raise ValueError(f"write changes only rewards and extra fields, not {name}")
             nest.matching(ring.columns, name)
-        values = own.conformed(nest.flatten(fields), fields, rows.shape, "the write")
+        values = own_fields.conformed(nest.flatten(fields), fields, rows.shape, "the write")
         self.feed.before_writing()
         kept, rows = {path: leaf[stored] for path, leaf in values.items()}, rows[stored]
-        ring.overwrite(rows, own.encoded(kept, ring.lanes_of_rows(rows)))
+        ring.overwrite(rows, own_fields.encoded(kept, ring.lanes_of_rows(rows)))
         return len(rows)
 
     @locked
@@ -230,7 +230,7 @@ class Buffer(Saveable):
         ring, contents = self.store, Contents.oldest_first(self.store, partial)
         columns, finals = self.feed.fields.as_frames(
             {path: contents.column(path) for path in ring.columns},
-            {path: contents.last_obs(path) for path in ring.finals},
+            {path: contents.last_obs(path) for path in ring.obs_paths},
         )
         return Episodes(
             columns | {("terminated",): contents.flags()["terminated",]},
@@ -269,8 +269,8 @@ class Buffer(Saveable):
     def current_obs(self, stack: int | None = None) -> Nest:
         """A copy of the observation to act on next, or of the last `stack`, oldest first.
 
-        Frames before the episode's start repeat its first. An environment that has ended and not
-        yet reset shows its final observation.
+        Frames before the episode's start repeat its first. In `next_step` mode, an environment
+        whose reset is due shows its final observation. In `disabled` mode, call `start` first.
         """
         ring, depth = self.store, whole_number("stack", 1 if stack is None else stack)
         self.feed.require_open(self.feed.lanes)

@@ -39,7 +39,7 @@ def state_of(feed: Feed) -> State:
         path: contents.last_obs(path)
         if path in fields.encoders
         else contents.last_obs_in_pieces(path)
-        for path in ring.finals
+        for path in ring.obs_paths
     }
     recent, counts = ring.history.recent() if ring.columns else ({}, np.zeros(ring.num_lanes, INT))
     groups = fields.as_frames(steps | (contents.flags() if steps else {}), finals, recent)

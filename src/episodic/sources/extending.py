@@ -70,23 +70,26 @@ def lanes_for(ring: Ring, lengths: Index) -> Index:
     stored, heads = (ring.heads - ring.tails())[idle], ring.heads[idle]
     is_full = stored == ring.lane_capacity
     steps_so_far = stored + is_full * (heads - heads.min(initial=heads.max(), where=is_full))
-    lanes = _to_emptiest(idle, steps_so_far, lengths)
-    if lengths.sum() > ring.capacity - len(ring) or _most(lanes, lengths) <= ring.lane_capacity:
+    lanes = _each_to_emptiest(idle, steps_so_far, lengths)
+    if (
+        lengths.sum() > ring.capacity - len(ring)
+        or _most_in_one_lane(lanes, lengths) <= ring.lane_capacity
+    ):
         return lanes
     longest_first = (-lengths).argsort(kind="stable")  # this packs them more evenly
-    ranks = _to_emptiest(np.arange(len(idle)), np.zeros_like(idle), lengths[longest_first])
+    ranks = _each_to_emptiest(np.arange(len(idle)), np.zeros_like(idle), lengths[longest_first])
     lanes[longest_first] = idle[steps_so_far.argsort(kind="stable")][ranks]
-    if _most(lanes, lengths) > ring.lane_capacity:
+    if _most_in_one_lane(lanes, lengths) > ring.lane_capacity:
         raise ValueError(
             f"these {lengths.sum():,} steps would not all be kept: an episode lies in one "
             f"environment, each environment keeps {ring.lane_capacity:,} steps, and {len(idle)} "
             "have no open episode; raise the capacity to "
-            f"{_most(lanes, lengths) * ring.num_lanes:,}"
+            f"{_most_in_one_lane(lanes, lengths) * ring.num_lanes:,}"
         )
     return lanes
 
 
-def _to_emptiest(lanes: Index, steps_so_far: Index, lengths: Index) -> Index:
+def _each_to_emptiest(lanes: Index, steps_so_far: Index, lengths: Index) -> Index:
     if len(lanes) == 1:
         return lanes.repeat(len(lengths))
     queue, chosen = sorted(zip(steps_so_far.tolist(), lanes.tolist())), []
@@ -97,6 +100,5 @@ def _to_emptiest(lanes: Index, steps_so_far: Index, lengths: Index) -> Index:
     return np.array(chosen, INT)
 
 
-def _most(lanes: Index, lengths: Index) -> int:
-    """The most steps that one lane takes."""
+def _most_in_one_lane(lanes: Index, lengths: Index) -> int:
     return int(np.bincount(lanes, lengths).max())

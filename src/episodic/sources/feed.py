@@ -48,20 +48,22 @@ class Feed:
         envs: Any,
         extras: dict[str, Nest],
     ) -> None:
+        """`Buffer.add` in every case. The steady shortcut hands on to this what it cannot do."""
         ring, lanes, mode = self.ring, self.lanes, self.autoreset.mode
         if ring.journal.pending:
             ring.journal.finish()
-        given = lead = self.autoreset.lead
+        given_lead = lead = self.autoreset.lead
         listed: Any = _ALL  # the lanes of the rows that the caller gave
         idle = resets = self.resets
         if envs is None:
             terminated, ended = self.autoreset.flags(terminated, truncated, lead)
-            ends = ending = in_info = ended.nonzero()[0]
+            # `ends` counts among the chosen rows, `ending` in lanes, and `info_rows` in `info`.
+            ends = ending = info_rows = ended.nonzero()[0]
         else:
             lanes, is_masked = self.autoreset.chosen(envs)
             lead = (len(lanes),)
-            given, listed = (given, _ALL) if is_masked else (lead, lanes)
-            terminated, ended = self.autoreset.flags(terminated, truncated, given)
+            given_lead, listed = (given_lead, _ALL) if is_masked else (lead, lanes)
+            terminated, ended = self.autoreset.flags(terminated, truncated, given_lead)
             if is_masked:
                 action, next_obs, reward = self.masked_step(action, next_obs, reward, lanes)
                 extras, terminated, ended = (
@@ -70,7 +72,7 @@ class Feed:
                     ended[lanes],
                 )
             ends, resets = ended.nonzero()[0], lanes[self.resetting[lanes]]
-            ending, in_info = lanes[ends], lanes[ends] if is_masked else ends
+            ending, info_rows = lanes[ends], lanes[ends] if is_masked else ends
             is_idle = np.ones(ring.num_lanes, bool)
             is_idle[lanes] = self.resetting[lanes]
             idle = is_idle.nonzero()[0]
@@ -88,10 +90,10 @@ class Feed:
         if len(ends):
             terminated = terminated[ends]
             if mode == "same_step":
-                finals = self._final_obs(fields, info, in_info, given, ending)
-                terminated = final_obs.with_time_limits(info, in_info, terminated)
+                finals = self._final_obs(fields, info, info_rows, given_lead, ending)
+                terminated = final_obs.with_time_limits(info, info_rows, terminated)
             elif mode == "next_step" and info is not None:
-                final_obs.require_absent(info, in_info)
+                final_obs.require_absent(info, info_rows)
         rows, obs_rows = ring.rows_for_step((_ALL if lead else 0) if envs is None else lanes, idle)
         write = fields.writers(lead)
         write.obs(obs_rows, next_obs)
@@ -179,10 +181,12 @@ class Feed:
         self.fields.before_writing()
 
     def adopt(self, fields: Fields) -> None:
+        """Make these the buffer's fields, if they are not already."""
         if fields is not self.fields:
             fields.install([setting(self, "fields", fields), calling(self._choose_add)])
 
     def _choose_add(self) -> None:
+        """Once the fields are complete, make `add` the ring's shortcut."""
         if not self.fields.is_complete:
             return
         writers = self.fields.writers(self.autoreset.lead)

@@ -35,8 +35,11 @@ def checked_frames(frames: Any) -> dict[str, Frames]:
 
 
 class Fields:
-    """It never changes. The first observation and the first step each give a fuller one, which
-    the ring adopts only once that call has passed its checks."""
+    """The specs, the columns and the frame encoders of a buffer.
+
+    A `Fields` never changes. The first observation and the first step each make a fuller one,
+    which the ring adopts only once that call has passed its checks.
+    """
 
     def __init__(self, ring: Ring, specs: dict[Path, Spec], frames: dict[str, Frames]) -> None:
         self.ring, self.specs, self.frames = ring, specs, frames
@@ -90,7 +93,8 @@ class Fields:
 
     def _require_room(self, specs: dict[Path, Spec], encoders: dict[Path, FrameWriter]) -> None:
         sizes = {
-            path: encoders[path].least_bytes_per_step + math.prod(encoders[path].key_shape) * 8
+            path: encoders[path].least_bytes_per_step
+            + math.prod(encoders[path].key_shape) * INT.itemsize
             if path in encoders
             else math.prod(shape) * dtype.itemsize
             for path, (shape, dtype) in specs.items()
@@ -169,7 +173,10 @@ class Fields:
                 keys = encoder.adopt_all(columns)
             else:
                 owners = [lanes.repeat(lengths), lanes]
-                keys = [encoder.encode(np.asarray(c), of) for c, of in zip(columns, owners)]
+                keys = [
+                    encoder.encode(np.asarray(column), owner)
+                    for column, owner in zip(columns, owners)
+                ]
             for group, adopted in zip(holders, keys):
                 group[path] = adopted
         return groups

@@ -54,18 +54,19 @@ def completed_specs(
 ) -> dict[Path, Spec]:
     """`known`, and specs for the other fields as these first values show them."""
     specs = dict(known)
-    settled = {path[0] for path in known}
+    known_names = {path[0] for path in known}
     for path, leaf in nest.flatten(fields).items():
-        if path[0] in settled:
+        if path[0] in known_names:
             continue
         array = leaf if isinstance(leaf, FrameColumn) else as_array(nest.name_of(path), leaf)
         if path[0] == "reward":
             if len(path) > 1 or (array.ndim > len(lead) and array.size != math.prod(lead)):
                 example = f"ep.Spec({array.shape[len(lead) :]}, np.float32)"
+                if len(path) > 1:
+                    example = f"{{{path[1]!r}: {example}, ...}}"
                 raise ValueError(
                     f"{nest.name_of(path)} has shape {array.shape}, but a reward is one number for "
-                    'each step unless it is declared, as in spec={"reward": '
-                    f"{example if len(path) == 1 else f'{{{path[1]!r}: {example}, ...}}'}}}"
+                    f'each step unless it is declared, as in spec={{"reward": {example}}}'
                 )
             specs["reward",] = Spec((), np.dtype(np.float32))
         elif array.shape[: len(lead)] == lead:

@@ -1,1 +1,1 @@
-"""Where steps lie. Samplers read it through `Store`, and only this package writes to it."""
+"""Where steps lie. Samplers read them through `Store`, and a buffer changes them through `Ring`."""

@@ -1,4 +1,7 @@
-"""What a ring is given to append: checked values, in the dtypes of its columns."""
+"""What a ring is given to append: checked values, in the dtypes of its columns.
+
+A *block* is the steps of one call. It has one of three forms: `Block`, `Rollout` or `OneStep`.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,13 @@ class Block(NamedTuple):
     ends: Array  # [P]
     terminated: Array  # [P], for a part that ends
     known: Array  # [P]; false if the part ends and its final observation is unknown
-    last_obs: Mapping[Path, Array | Unread]  # [P, ...], after its last step; or that step's own
+    # The observation after each part's last step, or if that is unknown, the step's own.
+    last_obs: Mapping[Path, Array | Unread]  # [P, ...]
     values: Mapping[Path, Array | Unread]  # the fields of the steps, without the flags
     sources: Index  # [P], the row of each part's first step in `values`
 
-    terminals: Array | None = None  # `terminated` of every step, part after part, if any ends none
+    # `terminated` of every step, part after part. It is needed only if one is set before an end.
+    terminals: Array | None = None
     episode_ids: Index | None = None  # [P], for a part that begins; by default, the next ones
     first_timesteps: Index | None = None  # [P], for a part that begins; by default 0
     after_terminal: Array | None = None  # [P]: the missing step before it had `terminated` set

@@ -22,10 +22,14 @@ from episodic.storage.store import Store
 
 Key = TypeVar("Key")
 
-_MANY_ROWS = 2048  # narrow rows wait on memory, so this many are worth sharing whatever their bytes
+# Narrow rows wait on memory, so this many are worth sharing with the helper thread, however few
+# bytes they hold.
+_MANY_ROWS = 2048
 
 
 class Column:
+    """Reads one leaf of a batch: with `take` at any rows, or with `take_runs` at runs of rows."""
+
     path: Path | None = None  # of the stored array that it reads, if there is one
     row_bytes = INT.itemsize
 
@@ -57,11 +61,11 @@ class StoredColumn(Column):
         self.array, self.path, self.row_bytes = array, path, row_bytes(array)
         self._sliding = _SlidingByLength(array)
         self._zero = np.zeros((), array.dtype)
-        self._many = WORTH_SHARING // max(self.row_bytes, 1)
+        self._rows_to_share = WORTH_SHARING // max(self.row_bytes, 1)
 
     def take(self, rows: Rows) -> Array:
         index = rows.index
-        if index.size >= self._many:
+        if index.size >= self._rows_to_share:
             return take_rows(self.array, index)
         return self.array.take(index, 0, None, "clip")  # of all modes, it has the tightest loop
 
@@ -176,11 +180,15 @@ class ColumnGroup(Generic[Key]):
     def __init__(self, columns: Sequence[tuple[Key, Column, int]]) -> None:
         self._columns = columns
         width = sum(column.row_bytes for _, column, _ in columns)
-        self.many = min(_MANY_ROWS, WORTH_SHARING // max(width, 1))  # rows that are worth sharing
+        self.rows_to_share = min(_MANY_ROWS, WORTH_SHARING // max(width, 1))
 
     def take(self, *rows: Rows) -> dict[Key, Array]:
         tasks = [functools.partial(column.take, rows[which]) for _, column, which in self._columns]
-        values = run_shared(tasks) if len(rows[0].index) >= self.many else [run() for run in tasks]
+        values = (
+            run_shared(tasks)
+            if len(rows[0].index) >= self.rows_to_share
+            else [run() for run in tasks]
+        )
         return {key: each for (key, _, _), each in zip(self._columns, values)}
 
 
@@ -190,7 +198,7 @@ class TransitionColumns(Generic[Key]):
     def __init__(self, store: Store, columns: dict[Key, Column]) -> None:
         self.store = store
         # Observations come first, so that `next_obs` finds its neighbour in this thread's cache.
-        in_order = sorted(columns.items(), key=lambda item: item[1].path not in store.finals)
+        in_order = sorted(columns.items(), key=lambda item: item[1].path not in store.obs_paths)
         at_last = (FlagColumn, NextObsColumn)
         self._group = ColumnGroup([(key, c, int(isinstance(c, at_last))) for key, c in in_order])
 
@@ -204,7 +212,7 @@ class TransitionColumns(Generic[Key]):
         self._others = [(k, c) for k, c in in_order if not isinstance(c, (StoredColumn, *at_last))]
 
     def take(self, anchors: Index, last: Rows, batch: dict[Key, Array]) -> None:
-        if len(anchors) >= self._group.many:
+        if len(anchors) >= self._group.rows_to_share:
             first = last if last.index is anchors else Rows(self.store, anchors)
             batch.update(self._group.take(first, last))
             return

@@ -21,12 +21,13 @@ from episodic.storage.blocks import Add, Feeder
 from episodic.storage.episode_index import NUM_OPEN, EpisodeIndex
 from episodic.storage.marks import PLAIN, UNSTORED
 
-# What moves with a step is in one array [6, lanes], so that one addition moves it all. The rows
-# before and after the head row do not wrap around, and a single lane does not keep them up.
+# The pointers are the six numbers of each lane that move with a step. They are one array
+# [6, lanes], so that one addition moves them all. The first two do not wrap around, and are not
+# kept up if there is only one lane.
 BEFORE_HEAD_ROW, AFTER_HEAD_ROW, HEAD_ROW, NEXT_ID, HEAD, OLDEST = range(6)
 _AROUND_HEAD = np.array([[-1], [1], [0]], INT)
-# Counts of the steps taken by `steady_add` and of all other changes; and the value of the first
-# at which a spare row would pass the end of its lane.
+# The entries of `counts`: the steps taken by `steady_add`, all other changes, and the value of
+# STEADY_STEPS at which a spare row would pass the end of its lane.
 STEADY_STEPS, OTHER_CHANGES, WRAP_AT = range(3)
 _ALL, _ONE = slice(None), constant(1)
 
@@ -45,6 +46,8 @@ class RowIndex(NamedTuple):
 
 
 class Cursor:
+    """The head of every lane, with its row and its id, and the writes that move them on."""
+
     def __init__(self, num_lanes: int, lane_capacity: int) -> None:
         self.num_lanes, self.lane_capacity = num_lanes, lane_capacity
         self.cycle = lane_capacity + 2  # the rows that positions wrap around
@@ -55,14 +58,14 @@ class Cursor:
 
         self.heads: Index
         self.next_ids: Index
-        self._places = np.zeros((6, num_lanes), INT)
-        self.head_rows, self.next_ids, self.heads, self.oldest = self._places[HEAD_ROW:]
-        self._places[: HEAD_ROW + 1] = self.first_rows + _AROUND_HEAD
+        self._pointers = np.zeros((6, num_lanes), INT)
+        self.head_rows, self.next_ids, self.heads, self.oldest = self._pointers[HEAD_ROW:]
+        self._pointers[: HEAD_ROW + 1] = self.first_rows + _AROUND_HEAD
         self.next_ids[:] = np.arange(num_lanes)
         if num_lanes == 1:  # an id is a position, which saves the shortcut a write
             self.next_ids = self.heads
         self.oldest[:] = -lane_capacity
-        self._one_step = np.ones_like(self._places)
+        self._one_step = np.ones_like(self._pointers)
         self._one_step[NEXT_ID] = num_lanes
         self._all_unstored = np.full(num_lanes, UNSTORED, np.uint8)
         self.all_plain = np.full(num_lanes, PLAIN, np.uint8)
@@ -84,31 +87,32 @@ class Cursor:
     def moving(self, steps: Index, marks: Array) -> list[Write]:
         """The writes that move each lane on by its `steps`, and that mark its new spare row. A
         lane that takes several steps must also have its new head row marked."""
-        return self._moving_to(self._places + self._one_step * steps, largest(steps), marks)
+        return self._moving_to(self._pointers + self._one_step * steps, largest(steps), marks)
 
     def moving_one(self, idle: Index, marks: Array) -> list[Write]:
         """The same for one step, in all lanes but those that are `idle`."""
-        places = self._places + self._one_step
+        pointers = self._pointers + self._one_step
         for lanes in singly(idle) if len(idle) else ():
-            places[:, lanes] = self._places[:, lanes]
-        return self._moving_to(places, 1, marks)
+            pointers[:, lanes] = self._pointers[:, lanes]
+        return self._moving_to(pointers, 1, marks)
 
-    def _moving_to(self, places: Index, most: int, marks: Array) -> list[Write]:
+    def _moving_to(self, pointers: Index, most: int, marks: Array) -> list[Write]:
+        """`most` is the largest number of steps that a lane takes. `pointers` are wrapped here."""
         steady_steps, other_changes, wrap_at = self.counts
-        spare_rows = places[AFTER_HEAD_ROW] if self.num_lanes > 1 else places[HEAD_ROW] + _ONE
+        spare_rows = pointers[AFTER_HEAD_ROW] if self.num_lanes > 1 else pointers[HEAD_ROW] + _ONE
         if steady_steps + most <= wrap_at:
             wrap_at -= most
         else:
-            offsets = places[HEAD_ROW] - self.first_rows
-            near = (places[HEAD_ROW] >= self.last_rows).nonzero()[0]
+            offsets = pointers[HEAD_ROW] - self.first_rows
+            near = (pointers[HEAD_ROW] >= self.last_rows).nonzero()[0]
             offsets[near] = wrapped = offsets[near] % self._cycle
-            places[: HEAD_ROW + 1, near] = wrapped + self.first_rows[near] + _AROUND_HEAD
+            pointers[: HEAD_ROW + 1, near] = wrapped + self.first_rows[near] + _AROUND_HEAD
             spare_rows = spare_rows.copy()
             spare_rows[near] = self.rows_of(near, wrapped + 1)
             wrap_at = steady_steps + self.lane_capacity - largest(offsets)
         return [
             (marks, spare_rows, self._all_unstored),
-            (self._places, ..., places),
+            (self._pointers, ..., pointers),
             (self.counts, _ALL, (steady_steps, other_changes + 1, wrap_at)),
         ]
 
@@ -127,11 +131,11 @@ class Cursor:
         if self.num_lanes == 1:
             return self._steady_add_of_one(index, episodes, journal, feed)
         write_action, write_obs, write_reward, write_extras, has_extras, no_ends, add_any = feed
-        counts, places, one_step = self.counts, self._places, self._one_step
+        counts, pointers, one_step = self.counts, self._pointers, self._one_step
         next_ids = self.next_ids
         marks, slots, ids = index
-        moved = places.copy()
-        places_bytes, moved_bytes = places.ravel().data, moved.ravel().data  # quicker to copy
+        moved = pointers.copy()
+        pointers_bytes, moved_bytes = pointers.ravel().data, moved.ravel().data  # quicker to copy
         rows, spare_rows = moved[BEFORE_HEAD_ROW], moved[HEAD_ROW]
         marked = moved[: AFTER_HEAD_ROW + 1].ravel()
         new_marks = np.array([PLAIN, UNSTORED], np.uint8).repeat(self.num_lanes)
@@ -141,7 +145,7 @@ class Cursor:
 
         def move() -> None:
             marks[marked] = new_marks
-            places_bytes[:] = moved_bytes
+            pointers_bytes[:] = moved_bytes
             counts[STEADY_STEPS] = steady_steps
 
         moving = (calling(move),)
@@ -168,7 +172,7 @@ class Cursor:
                 return add_any(
                     caller, action, next_obs, reward, terminated, truncated, info, envs, extras
                 )
-            np.add(places, one_step, moved)
+            np.add(pointers, one_step, moved)
             write_obs(spare_rows, next_obs)
             write_action(rows, action)
             write_reward(rows, reward)
@@ -188,7 +192,11 @@ class Cursor:
     ) -> Add:
         """The same for one lane, through memoryviews, which take a fifth of arrays' time."""
         write_action, write_obs, write_reward, write_extras, has_extras, no_ends, add_any = feed
-        counts, places, lane_capacity = self.counts, self._places.ravel().data, self.lane_capacity
+        counts, pointers, lane_capacity = (
+            self.counts,
+            self._pointers.ravel().data,
+            self.lane_capacity,
+        )
         marks, slots, ids = (array.data for array in index)
         # With a batch axis the flags must be arrays, so then no flag may pass as a plain False.
         false = False if no_ends(False, False) else object()
@@ -199,9 +207,9 @@ class Cursor:
         def move() -> None:
             marks[row] = PLAIN
             marks[row + 2] = UNSTORED
-            places[HEAD_ROW] = row + 1
-            places[HEAD] = head + 1
-            places[OLDEST] = head + 1 - lane_capacity
+            pointers[HEAD_ROW] = row + 1
+            pointers[HEAD] = head + 1
+            pointers[OLDEST] = head + 1 - lane_capacity
             counts[STEADY_STEPS] = steady_steps
 
         moving = (calling(move),)
@@ -228,13 +236,13 @@ class Cursor:
                 return add_any(
                     caller, action, next_obs, reward, terminated, truncated, info, envs, extras
                 )
-            row = places[HEAD_ROW]
+            row = pointers[HEAD_ROW]
             write_obs(row + 1, next_obs)
             write_action(row, action)
             write_reward(row, reward)
             if extras or has_extras:
                 write_extras(row, extras)
-            ids[row] = head = places[HEAD]
+            ids[row] = head = pointers[HEAD]
             slots[row] = latest_slots[0]
             steady_steps = counts[STEADY_STEPS] + 1
             journal.pending = moving

@@ -19,7 +19,7 @@ Some: TypeAlias = Any  # one value as a number, which is ten times as fast, or a
 
 NEVER = np.iinfo(np.int64).max // 2  # the `stop` of an open episode
 _NOTHING = -1  # the `stop` of a free slot, before every position
-_DTYPES = dict.fromkeys(("start", "stop", "floor", "lane", "ids", "finals_before"), INT) | {
+_DTYPES = dict.fromkeys(("start", "stop", "first_added", "lane", "ids", "finals_before"), INT) | {
     "end": np.dtype(np.uint8),
     "known": np.dtype(bool),
 }
@@ -49,11 +49,11 @@ class Latest:
 
 
 class EpisodeIndex:
-    """`Store` describes most of the table."""
+    """The episode table: arrays with one entry for each slot. `Store` describes most of them."""
 
     start: Index
     stop: Index
-    floor: Index  # the position of the episode's first step that was added and not cleared
+    first_added: Index  # the position of its first step that was added and has not been cleared
     lane: Index
     ids: Index
     finals_before: Index
@@ -107,12 +107,12 @@ class EpisodeIndex:
 
     def slots_of(self, ids: Index) -> Index:
         """The slots of episodes by their ids; 0 for one that has none any more."""
-        known = self.ordered_ids[: self.latest.num_taken]
-        places = ids + (len(known) - 1 - known.item(-1))  # right if no later id is missing
-        misses = (known.take(places, None, None, "clip") != ids).nonzero()[0]
+        listed = self.ordered_ids[: self.latest.num_taken]
+        places = ids + (len(listed) - 1 - listed.item(-1))  # right if no later id is missing
+        misses = (listed.take(places, None, None, "clip") != ids).nonzero()[0]
         if len(misses):
-            found = known.searchsorted(ids[misses])
-            places[misses] = found * (known.take(found, None, None, "clip") == ids[misses])
+            found = listed.searchsorted(ids[misses])
+            places[misses] = found * (listed.take(found, None, None, "clip") == ids[misses])
         slots: Index = self.order.take(places, None, None, "clip")
         return slots
 
@@ -154,7 +154,7 @@ class EpisodeChange:
         if ids is None:
             counts[NUM_BEGUN] += count
         index.start[slots] = positions if first_timesteps is None else positions - first_timesteps
-        index.floor[slots], index.lane[slots], index.end[slots] = positions, lanes, PLAIN
+        index.first_added[slots], index.lane[slots], index.end[slots] = positions, lanes, PLAIN
         index.finals_before[slots], index.known[slots] = finals_before, True
         self.writes += (
             (index.stop, slots, NEVER),
@@ -172,7 +172,7 @@ class EpisodeChange:
             self.writes.append((index.known, slots, known))
 
     def note_lanes(self, lanes: Some, finals_added: Some, is_open: Some) -> None:
-        """Say how lanes stand after their `end`."""
+        """After `end`, set `finals_added` and `is_open` of these lanes."""
         latest = self._index.latest
         self.writes += (
             (latest.finals_added, lanes, finals_added),

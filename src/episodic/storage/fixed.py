@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ class FixedStore:
         self._first, self.stop = offsets[:-1], offsets[1:]
         self.start = self._first if first_timesteps is None else self._first - first_timesteps
         self.finals, self.known = finals, known
+        self.obs_paths: Collection[Path] = finals.keys()
         terminated = columns["terminated",]
         self.end = marks.end_marks(terminated[self.stop - 1], known)
         self.marks = marks.of_steps(terminated, offsets, self.end, after_terminal)
@@ -103,7 +104,7 @@ class FixedStore:
     def ids_of(self, rows: Index) -> Index:
         return rows
 
-    def place(self, rows: Index) -> tuple[Index, Index]:
+    def slots_and_positions(self, rows: Index) -> tuple[Index, Index]:
         return self.slots[rows].astype(INT), rows
 
     def episode_ids(self, slots: Index) -> Index:

@@ -52,11 +52,15 @@ class GapFinder:
         if order is episodes.order and seen == taken:
             return self._gaps
         new = episodes.order[seen:taken]
-        if order is not episodes.order or has_true(episodes.floor[new] != episodes.start[new]):
-            slots = np.flatnonzero(episodes.floor != episodes.start)
-            floor = episodes.floor[slots]
-            slots = slots[(tails()[episodes.lane[slots]] < floor) & (floor < episodes.stop[slots])]
-            places = episodes.floor[slots] + episodes.finals_before[slots]
+        if order is not episodes.order or has_true(
+            episodes.first_added[new] != episodes.start[new]
+        ):
+            slots = np.flatnonzero(episodes.first_added != episodes.start)
+            first_added = episodes.first_added[slots]
+            slots = slots[
+                (tails()[episodes.lane[slots]] < first_added) & (first_added < episodes.stop[slots])
+            ]
+            places = episodes.first_added[slots] + episodes.finals_before[slots]
             self._gaps = Gaps(episodes.lane[slots], places) if len(slots) else None
         self._seen = episodes.order, taken
         return self._gaps

@@ -50,7 +50,7 @@ def _of_rows(ring: RingStore) -> dict[str, Array | bool]:
         "a mirror row repeats its lane's first observation": all(
             ring.columns[path][mirrored].tobytes()
             == ring.columns[path][mirrored + cursor.cycle].tobytes()
-            for path in ring.finals
+            for path in ring.obs_paths
         ),
     }
 

@@ -20,7 +20,7 @@ _LONGEST_ITEM = 2**31 - 1  # bytes, which is the most that NumPy allows
 
 
 def timesteps(store: Store, rows: Index) -> Index:
-    slots, positions = store.place(rows)
+    slots, positions = store.slots_and_positions(rows)
     return positions - store.start[slots]
 
 
@@ -29,7 +29,7 @@ def locate(store: Store, step_ids: Any) -> tuple[Index, Index]:
     rows, stored = store.find(step_ids)
     episodes, found_timesteps = np.full((2, rows.size), -1, INT)
     rows, found = rows[stored], stored.ravel()
-    episodes[found] = store.episode_ids(store.place(rows)[0])
+    episodes[found] = store.episode_ids(store.slots_and_positions(rows)[0])
     found_timesteps[found] = timesteps(store, rows)
     return episodes.reshape(stored.shape), found_timesteps.reshape(stored.shape)
 
@@ -82,7 +82,7 @@ def _use_of(store: Store, path: Path, key: int) -> str:
     if len(rows):
         episodes, steps = locate(store, store.ids_of(rows).min(keepdims=True))
         return f"{field} in episode {episodes[0]} at step {steps[0]}"
-    slots = holding_it(store.finals[path]) if path in store.finals else rows
+    slots = holding_it(store.finals[path]) if path in store.obs_paths else rows
     first, stop = store.extent(slots)
     slots = slots[first < stop]
     if len(slots):

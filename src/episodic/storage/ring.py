@@ -6,7 +6,6 @@ made by one commit of the journal. `also` is the caller's own writes, which join
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from episodic.primitives.arrays import (
     copy_rows,
     has_true,
     put_rows,
+    row_bytes,
     singly,
 )
 from episodic.primitives.journal import Journal, Write, calling, setting
@@ -50,6 +50,8 @@ _INDEX_BYTES = sum(array.itemsize for array in RowIndex.empty(0))
 
 
 class Ring(RingStore):
+    """It has no rows until `install` gives it columns."""
+
     def __init__(self, num_lanes: int, lane_capacity: int, folder: str | None = None) -> None:
         journal = Journal() if folder is None else allocation.FolderJournal()
         super().__init__(num_lanes, lane_capacity, journal)
@@ -94,8 +96,8 @@ class Ring(RingStore):
 
     def require_room(self, step_bytes: int, advice: str) -> None:
         """Refuse fields of `step_bytes` for each step if they cannot fit."""
-        row_bytes = _INDEX_BYTES + (step_bytes if self.folder is None else 0)
-        needed = row_bytes * self.num_lanes * self.cursor.width
+        bytes_per_row = _INDEX_BYTES + (step_bytes if self.folder is None else 0)
+        needed = bytes_per_row * self.num_lanes * self.cursor.width
         require_memory(needed, f"a capacity of {self.capacity:,} steps", advice)
 
     def new_column(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -123,12 +125,12 @@ class Ring(RingStore):
         values = {"columns": columns, "decoders": dict(decoders), "has_fields": has_fields}
         writes += [setting(self, name, value) for name, value in values.items()]
         writes += [setting(episodes, "finals", finals | self.finals), self.cursor.changing()]
-        self.journal.commit([*writes, calling(self.show_episode_table), *also])
+        self.journal.commit([*writes, calling(self.link_episode_table), *also])
 
     # Steps
 
     def append(self, block: Block | Rollout | OneStep, also: Sequence[Write] = ()) -> Index | None:
-        """The one way in. For a `Block`, it returns the position of each part's first step."""
+        """Add steps. For a `Block`, it returns the position of each part's first step."""
         positions = None
         if isinstance(block, OneStep):
             change = self._change(len(block.ending) * block.ends_begin + len(block.resetting))
@@ -145,6 +147,7 @@ class Ring(RingStore):
         return positions
 
     def _enter(self, block: Block) -> tuple[Parts, EpisodeChange]:
+        """Work out where the parts of a block will lie, and which episodes begin and end."""
         parts = Parts(self, block)
         change = self._change(len(parts.new))
         parts.enter(change)
@@ -184,7 +187,7 @@ class Ring(RingStore):
         head_rows = self.cursor.head_rows
         for some in singly(lanes):
             rows = head_rows.item(some) if type(some) is int else head_rows[some]
-            for path in self.finals:
+            for path in self.obs_paths:
                 column = self.columns[path]
                 writes.append(calling(copy_rows, column, rows, column, rows + 1))
             change.begin(some, self.heads[some], finals_added[some])
@@ -210,8 +213,8 @@ class Ring(RingStore):
             [
                 *self.history.erasing_all_else(keep_history),
                 (self.marks, ..., UNSTORED),
-                (self.floors, ..., heads),
-                (self.episodes.floor, ..., heads[self.episodes.lane]),
+                (self.cleared_until, ..., heads),
+                (self.episodes.first_added, ..., heads[self.episodes.lane]),
                 setting(self, "clears", self.clears + 1),
                 self.cursor.changing(),
                 *also,
@@ -223,12 +226,12 @@ class Ring(RingStore):
         latest = self.episodes.latest
         writes = [(latest.finals_added, ..., finals_added), (latest.counts, NUM_BEGUN, num_begun)]
         moves = self.cursor.moving(heads, self.marks)
-        self.journal.commit([*moves, (self.floors, ..., heads), *writes])
+        self.journal.commit([*moves, (self.cleared_until, ..., heads), *writes])
 
     # Slots
 
     def _change(self, num_begins: int) -> EpisodeChange:
-        """A change for which so many slots are free."""
+        """An empty change, with enough free slots for `num_begins` new episodes."""
         if self.episodes.latest.counts[NUM_TAKEN] + num_begins > len(self.start):
             self.collect(num_begins)
         return EpisodeChange(self.episodes)
@@ -237,12 +240,12 @@ class Ring(RingStore):
         """Free the slots of evicted episodes, and put the others in order."""
         first, stop = self.extent(np.arange(len(self.start)))
         most = self.capacity + self.num_lanes
-        writes = self.episodes.collecting(first < stop, needed, most, self._grown)
-        self.journal.commit([*writes, calling(self.show_episode_table)])
+        writes = self.episodes.collecting(first < stop, needed, most, self._grown_finals)
+        self.journal.commit([*writes, calling(self.link_episode_table)])
 
-    def _grown(self, num_slots: int) -> dict[Path, Array]:
+    def _grown_finals(self, num_slots: int) -> dict[Path, Array]:
         """The final observations in a larger table. Short episodes make it as large as a column."""
-        obs_bytes = sum(math.prod(t.shape[1:]) * t.itemsize for t in self.finals.values())
+        obs_bytes = sum(row_bytes(table) for table in self.finals.values())
         if self.folder is None and num_slots * (SLOT_BYTES + obs_bytes) > 1 << 16:
             require_memory(
                 self.nbytes + num_slots * (SLOT_BYTES + obs_bytes),

@@ -6,6 +6,7 @@ draw may depend on slot numbers or on the table's size.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ from episodic.storage.store import Decoder, never_issued
 
 
 class RingStore:
+    """The arrays of a ring, and the methods that only read them. `Ring` adds the changes."""
+
     live = True
 
     def __init__(self, num_lanes: int, lane_capacity: int, journal: Journal) -> None:
@@ -39,7 +42,8 @@ class RingStore:
         self.cursor = cursor = Cursor(num_lanes, lane_capacity)
         self.episodes = EpisodeIndex(num_lanes, 0)
         self.heads = cursor.heads
-        self.floors = np.zeros(num_lanes, INT)  # each lane's first position that was not cleared
+        # Each lane's steps before this position were cleared, or were evicted before a save.
+        self.cleared_until = np.zeros(num_lanes, INT)
         self.clears = 0
 
         # There are no rows until the first observation shows what they must hold.
@@ -52,22 +56,20 @@ class RingStore:
         self._cycle, self._width = constant(cursor.cycle), constant(cursor.width)
         self._num_lanes = constant(num_lanes)
         self._num_rows = constant(num_lanes * cursor.width, np.float64)
+        # With one lane, these 0-d views follow its oldest position and its head.
         self._only_lane = (cursor.oldest[0, ...], cursor.heads[0, ...])
         self._has_wrapped = False
         self._oldest_episode = (-1, 0)  # its id and its slot, when they were last worked out
         self._gap_finder = GapFinder()
-        self.show_episode_table()
+        self.link_episode_table()
 
-    def show_episode_table(self) -> None:
-        """Call whenever the table's arrays have been replaced."""
+    def link_episode_table(self) -> None:
+        """Point the attributes of `Store` at the table's arrays, whenever those are replaced."""
         table = self.episodes
-        self.start, self.stop, self.end, self.known = (
-            table.start,
-            table.stop,
-            table.end,
-            table.known,
-        )
+        self.start, self.stop = table.start, table.stop
+        self.end, self.known = table.end, table.known
         self.finals, self.finals_before = table.finals, table.finals_before
+        self.obs_paths: Collection[Path] = table.finals.keys()
 
     @property
     def version(self) -> int:
@@ -87,7 +89,7 @@ class RingStore:
         return int((self.heads - self.tails()).sum())
 
     def tails(self) -> Index:
-        tails: Index = np.maximum(self.floors, self.cursor.oldest)
+        tails: Index = np.maximum(self.cleared_until, self.cursor.oldest)
         return tails
 
     def frontier(self, finished_only: bool) -> Index:
@@ -112,7 +114,9 @@ class RingStore:
         else:
             lanes = episodes.lane[slots]
             oldest, heads = self.cursor.oldest[lanes], self.heads[lanes]
-        return np.maximum(episodes.floor[slots], oldest), np.minimum(episodes.stop[slots], heads)
+        return np.maximum(episodes.first_added[slots], oldest), np.minimum(
+            episodes.stop[slots], heads
+        )
 
     def lanes_of(self, slots: Index) -> Index:
         return self.episodes.lane[slots]
@@ -197,7 +201,7 @@ class RingStore:
     def ids_of(self, rows: Index) -> Index:
         return self.ids[rows]
 
-    def place(self, rows: Index) -> tuple[Index, Index]:
+    def slots_and_positions(self, rows: Index) -> tuple[Index, Index]:
         return self.slots[rows].astype(INT), self.ids[rows] // self._num_lanes
 
     def episode_ids(self, slots: Index) -> Index:
@@ -216,7 +220,9 @@ class RingStore:
     def _oldest_episode_id(self) -> int:
         """The least id of an episode that is open or has a stored step, or else the latest."""
         episodes, (episode_id, slot) = self.episodes, self._oldest_episode
-        tail = max(self.cursor.oldest.item(episodes.lane.item(slot)), episodes.floor.item(slot))
+        tail = max(
+            self.cursor.oldest.item(episodes.lane.item(slot)), episodes.first_added.item(slot)
+        )
         if episodes.ids.item(slot) != episode_id or episodes.stop.item(slot) <= tail:
             tails, latest = self.tails(), episodes.latest
             rows = (tails % self._cycle + self.cursor.first_rows)[tails < self.heads]

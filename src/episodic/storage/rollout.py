@@ -33,22 +33,24 @@ def read_rollout(
 
     columns: list[tuple[Path, Column, int]] = []
     for path in paths:
-        if path not in ring.finals or stack is None:
+        if path not in ring.obs_paths or stack is None:
             columns.append((path, StoredColumn(ring.columns[path]), 0))
-        if path in ring.finals and stack is None:
+        if path in ring.obs_paths and stack is None:
             columns.append((("next_obs", *path[1:]), NextObsColumn(ring, path), 0))
     flat = ColumnGroup(columns).take(Rows(ring, rows.ravel(), row_marks.ravel()))
     leaves = {path: leaf.reshape(rows.shape + leaf.shape[1:]) for path, leaf in flat.items()}
-    for name, step in (("obs", 0), ("next_obs", 1)) if stack is not None else ():
-        stacks = ring.history.stacks(slots[is_step], positions[is_step] + step, stack or 1)
-        for path in stacks.keys() & paths:
-            whole = np.zeros(rows.shape + stacks[path].shape[1:], stacks[path].dtype)
-            whole[is_step] = stacks[path]
-            leaves[(name, *path[1:])] = whole
-    for values in leaves.values() if has_false(is_step) else ():
-        erase(values, ~is_step)
+    if stack is not None:
+        for name, step in (("obs", 0), ("next_obs", 1)):
+            stacks = ring.history.stacks(slots[is_step], positions[is_step] + step, stack)
+            for path in stacks.keys() & paths:
+                whole = np.zeros(rows.shape + stacks[path].shape[1:], stacks[path].dtype)
+                whole[is_step] = stacks[path]
+                leaves[(name, *path[1:])] = whole
+    if has_false(is_step):
+        for values in leaves.values():
+            erase(values, ~is_step)
     for path in ring.decoders.keys() & paths:
-        keys = [path, ("next_obs", *path[1:])] if path in ring.finals else [path]
+        keys = [path, ("next_obs", *path[1:])] if path in ring.obs_paths else [path]
         leaves.update(zip(keys, reading.decoded(ring, path, [leaves[key] for key in keys])))
 
     terminated, truncated = marks.terminated(row_marks), marks.truncated(row_marks)

@@ -65,7 +65,7 @@ def steps_ahead(
         return rows, None, None, Rows(store, rows[-1], row_marks[-1])
     wrapped = not marks.all_stored(row_marks)  # perhaps at the ring's end, and not at its head
     if wrapped:
-        slots, positions = store.place(anchors)
+        slots, positions = store.slots_and_positions(anchors)
         rows = store.rows_at(slots, positions + steps)
         row_marks = store.marks[rows]
     counted = (marks.has_next_obs if reads_next else marks.stored)(row_marks)
@@ -168,7 +168,7 @@ class EpisodeRuns:
             self.targets = np.arange(len(first), dtype=INT) * longest
             self.shape = (len(first), longest)
         self.size = math.prod(self.shape)
-        self.slots, self.positions = store.place(first)
+        self.slots, self.positions = store.slots_and_positions(first)
         self.runs = store.runs(self.slots, self.positions, lengths, self.targets)
         self.marks = self.runs.gather(store.marks, self.size).reshape(self.shape)
 

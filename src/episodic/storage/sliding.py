@@ -17,16 +17,18 @@ class Sliding:
 
     def __init__(self, array: Array, length: int) -> None:
         step, self.array, self.length = row_bytes(array), array, length
-        self.many = -1  # the number of runs above which they are read by index
+        self.most_runs = -1  # more runs than this are read row by row
         if length <= len(array) and 0 < step * length < 2**31:
             count = len(array) - length + 1
             self.items: Array = np.ndarray((count,), f"V{step * length}", array, 0, (step,))
             self.dtype = np.dtype((array.dtype, (length, *array.shape[1:])))
-            self.many = WORTH_SHARING // (step * length)
+            self.most_runs = WORTH_SHARING // (step * length)
 
     def read(self, first: Index, wraps: tuple[Index, Index] | None = None) -> Array:
         """[B, length, ...]. `wraps` is the runs [K] that go round a ring's end, and their rows."""
-        if len(first) > self.many:  # indexing holds the interpreter's lock, and `take` frees it
+        if (
+            len(first) > self.most_runs
+        ):  # indexing holds the interpreter's lock, and `take` frees it
             rows = first[:, None] + np.arange(self.length, dtype=INT)
             if wraps is not None:
                 rows[wraps[0]] = wraps[1][:, : self.length]

@@ -7,11 +7,15 @@
 | row      | where the step lies now, in every column                                      |
 | id       | `position * lanes + lane`                                                     |
 | slot     | an episode's place in the episode table (`start`, `stop`, `end`, `finals`...) |
+| head     | the position after a lane's newest step                                       |
+| tail     | the position of a lane's oldest stored step                                   |
+
+In shapes, R is the number of rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from episodic.primitives.arrays import Array, Index
@@ -43,10 +47,12 @@ class Store(Protocol):
     has_fields: bool  # whether `columns` is complete, as a buffer's is not before its first step
 
     columns: dict[Path, Array]  # [R, ...]; the two flags are not among them, but in `marks`
+    obs_paths: Collection[Path]  # those of `columns` that are leaves of the observation
     marks: Array  # [R] uint8
     slots: Array  # [R] int32
     heads: Index  # for each lane, the position after its newest step
 
+    # The episode table, by slot:
     start: Index  # the position of the episode's timestep 0, stored or not
     stop: Index  # the position after its last step; beyond every position while it is open
     end: Array  # the mark of its last step, as any integer type; PLAIN while it is open
@@ -78,7 +84,7 @@ class Store(Protocol):
         """For each lane, the position of its oldest stored step."""
 
     def frontier(self, finished_only: bool) -> Index:
-        """For each lane, a copy of the position after its newest (finished) step."""
+        """A copy of the heads. With `finished_only`, an open episode's start replaces its head."""
 
     def random_rows(self, uniform: Array) -> Index:
         """Turn numbers in [0, 1) into rows, every stored step as likely. Some may hold no step."""
@@ -92,7 +98,8 @@ class Store(Protocol):
     def extent(self, slots: Index) -> tuple[Index, Index]:
         """The stored positions `[first, stop)` of episodes. An evicted one has `first >= stop`."""
 
-    def lanes_of(self, slots: Index) -> Index: ...
+    def lanes_of(self, slots: Index) -> Index:
+        """The lane of each episode."""
 
     def rows_at(self, slots: Index, positions: Index) -> Index:
         """The rows of positions in these episodes' lanes. It may return `positions` itself."""
@@ -118,12 +125,13 @@ class Store(Protocol):
         """The rows [B, T] that lie `steps` [T] further along each row's lane."""
 
     def ids_of(self, rows: Index) -> Index:
-        """It may return `rows` itself."""
+        """The ids of the steps in these rows. It may return `rows` itself."""
 
-    def place(self, rows: Index) -> tuple[Index, Index]:
+    def slots_and_positions(self, rows: Index) -> tuple[Index, Index]:
         """The slot and the position of each row."""
 
-    def episode_ids(self, slots: Index) -> Index: ...
+    def episode_ids(self, slots: Index) -> Index:
+        """The id of each episode. Ids count episodes in the order in which they began."""
 
     def slots_in_order(self) -> Index:
         """Every slot that may hold a step, in order of their episodes' ids."""

@@ -62,7 +62,7 @@ class StreamWindows:
     def as_runs(self, anchors: Index) -> tuple[EqualRuns, Ends, Flags] | None:
         """The shortcut for windows that begin at their anchors and hold few ends: plain runs, of
         which whatever is read must then go through `make_room`. None if it does not apply."""
-        if self.before or len(anchors) > self._marks.many:
+        if self.before or len(anchors) > self._marks.most_runs:
             return None
         try:
             run_marks = self._marks.read(anchors)

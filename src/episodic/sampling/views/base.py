@@ -29,9 +29,12 @@ class Leaf(NamedTuple):
 
 
 class View(Settings):
+    """What is read around an anchor. `default_by` is the selection of a sampler that names none."""
+
     default_by: ClassVar[str]
 
     def eligibility(self, store: Store) -> Eligibility:
+        """The rule for the anchors that it can serve."""
         raise NotImplementedError
 
     def leaves(self, store: Store) -> list[Leaf]:
@@ -43,6 +46,7 @@ class View(Settings):
         return []
 
     def reader(self, store: Store, leaves: list[Leaf]) -> Reader:
+        """A function that reads these leaves, and the added keys, at the rows of anchors."""
         raise NotImplementedError
 
 
@@ -61,7 +65,7 @@ def chosen_leaves(store: Store, fields: Any, length: int = 1, next_obs: bool = F
     """
     offered: dict[Path, Column] = {
         path: columns.ObsColumn(store, path)
-        if path in store.finals
+        if path in store.obs_paths
         else columns.StoredColumn(array, path)
         for path, array in store.columns.items()
     }
@@ -69,7 +73,7 @@ def chosen_leaves(store: Store, fields: Any, length: int = 1, next_obs: bool = F
     if store.finals and (next_obs if fields is None else names_next_obs(fields)):
         if nest.under(offered, "next_obs"):
             raise name_clash("next_obs")
-        offered |= {("next_obs", *p[1:]): columns.NextObsColumn(store, p) for p in store.finals}
+        offered |= {("next_obs", *p[1:]): columns.NextObsColumn(store, p) for p in store.obs_paths}
     if fields is None:
         return [Leaf(key_of(path), column, length) for path, column in offered.items()]
 

@@ -53,7 +53,7 @@ class Goals(Settings):
 
 
 class GoalReader:
-    """`selection` is the sampler's own, whose left-out episodes give no random goals either."""
+    """Draws and reads goals. No random goal comes from an episode that `selection` leaves out."""
 
     def __init__(self, store: Store, goals: Goals, stack: int | None, selection: Selection) -> None:
         self.store, self.goals, self.stack = store, goals, stack
@@ -72,7 +72,7 @@ class GoalReader:
 
     def __call__(self, rows: Index, rng: np.random.Generator) -> FlatBatch:
         store, goals = self.store, self.goals
-        slots, positions = store.place(rows)
+        slots, positions = store.slots_and_positions(rows)
         remaining = store.stop[slots] - ~store.known[slots] - positions
         if goals.gamma is None:
             offsets = (rng.random(len(rows)) * remaining).astype(INT) + 1
@@ -86,7 +86,7 @@ class GoalReader:
             elsewhere = (kinds == _RANDOM).nonzero()[0]
         positions = positions + offsets
         if len(elsewhere):
-            slots[elsewhere], positions[elsewhere] = store.place(
+            slots[elsewhere], positions[elsewhere] = store.slots_and_positions(
                 self.anywhere.draw(rng, len(elsewhere))
             )
 

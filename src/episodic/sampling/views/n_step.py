@@ -47,7 +47,7 @@ class NStep:
         if self.n <= _FEW_STEPS:
             return self._sum(batch, anchors, self._horizon, map_reward)
         # Memory follows the steps that there are, and not `n`.
-        slots, positions = self.store.place(anchors)
+        slots, positions = self.store.slots_and_positions(anchors)
         most = (self.store.extent(slots)[1] - positions).max(initial=1)
         horizon = _Horizon(min(self.n, int(most)), self.gamma)
         count = max(_PIECE // len(horizon.steps), 1)

@@ -22,7 +22,7 @@ class Surroundings:
 
     def __init__(self, store: Store, anchors: Index, reads_next: bool, pad: str | None) -> None:
         self.store, self.pad = store, pad
-        self.slots, positions = store.place(anchors)
+        self.slots, positions = store.slots_and_positions(anchors)
         self.positions, self.start = positions[:, None], store.start[self.slots][:, None]
         self.last = usable_stops(store, self.slots, reads_next)[:, None] - 1
 

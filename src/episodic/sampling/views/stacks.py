@@ -14,8 +14,11 @@ from episodic.storage.store import Store
 
 
 class Stacks:
-    """Both stacks of a leaf come from one allocation: with two, the allocator hands the memory
-    back after every batch, and the page faults cost more than the copy."""
+    """Reads `obs` and `next_obs` as stacks [B, depth, ...].
+
+    Both stacks of a leaf come from one allocation: with two, the allocator hands the memory back
+    after every batch, and the page faults cost more than the copy.
+    """
 
     def __init__(self, store: Store, leaves: list[Leaf], depth: int) -> None:
         self.store = store
@@ -36,8 +39,8 @@ class Stacks:
             places = np.array([rows, last])[:, :, None] + self.frames
             consecutive = reading.all_go_on(store, places - self.frames[:, :, -1:])
         if not consecutive:
-            slots, now = store.place(rows)
-            later = now if last is rows else store.place(last)[1]
+            slots, now = store.slots_and_positions(rows)
+            later = now if last is rows else store.slots_and_positions(last)[1]
             places = np.array([now, later])[:, :, None] + self.frames
             np.maximum(places, store.start[slots][:, None], out=places)
         for path, keys in self.keys.items():

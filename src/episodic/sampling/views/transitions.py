@@ -52,7 +52,7 @@ class Transitions(View):
 
     def leaves(self, store: Store) -> list[Leaf]:
         return [
-            leaf._replace(length=self.stack or 1) if leaf.column.path in store.finals else leaf
+            leaf._replace(length=self.stack or 1) if leaf.column.path in store.obs_paths else leaf
             for leaf in base.chosen_leaves(store, self.fields, next_obs=True)
             if self.gamma is None or leaf.column.path != ("discount",)  # ours includes that one
         ]
@@ -66,7 +66,7 @@ class Transitions(View):
 
 class _TransitionReader:
     def __init__(self, store: Store, view: Transitions, leaves: list[Leaf]) -> None:
-        self.store, self.sums = store, view.n_step > 1
+        self.store, self.sums_rewards = store, view.n_step > 1
         rewards = [leaf for leaf in leaves if (leaf.column.path or ())[:1] == ("reward",)]
         self.reward_keys = [leaf.key for leaf in rewards]
         self.returns = None
@@ -74,10 +74,10 @@ class _TransitionReader:
             reads_next = view.eligibility(store).reads_next
             self.returns = NStep(store, view.n_step, view.gamma, rewards, reads_next)
 
-        stacked = [leaf for leaf in leaves if view.stack and leaf.column.path in store.finals]
+        stacked = [leaf for leaf in leaves if view.stack and leaf.column.path in store.obs_paths]
         self.stacks = Stacks(store, stacked, view.stack) if view.stack else None
 
-        elsewhere = stacked + (rewards if self.sums else [])
+        elsewhere = stacked + (rewards if self.sums_rewards else [])
         self.columns = TransitionColumns(
             store, {leaf.key: leaf.column for leaf in leaves if leaf not in elsewhere}
         )
@@ -85,7 +85,7 @@ class _TransitionReader:
 
     def read(self, anchors: Index, map_reward: MapReward = None) -> FlatBatch:
         batch, returns = self.template.copy(), self.returns
-        if returns is not None and self.sums:
+        if returns is not None and self.sums_rewards:
             last = returns.add_to(batch, anchors, map_reward)
             self.columns.take(anchors, last, batch)
         else:

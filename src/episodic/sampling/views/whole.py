@@ -53,7 +53,7 @@ class WholeEpisodes(View):
         return functools.partial(self._read, store, leaves, bytes_per_anchor(store, leaves))
 
     def _read(self, store: Store, leaves: list[Leaf], step_bytes: int, anchors: Index) -> FlatBatch:
-        slots, first = store.place(anchors)
+        slots, first = store.slots_and_positions(anchors)
         lengths = usable_stops(store, slots, base.names_next_obs(self.fields or ())) - first
         longest = int(lengths.max(initial=0))
         steps = int(lengths.sum()) if self.ragged else len(anchors) * longest

@@ -13,6 +13,8 @@ from episodic.storage.store import Store
 
 
 class WindowReader:
+    """`row_by_row` defines the result, and `read` is its shortcut."""
+
     def __init__(
         self,
         store: Store,
@@ -43,7 +45,8 @@ class WindowReader:
         return batch
 
     def read(self, anchors: Index) -> FlatBatch:
-        """Each window as one run of rows, and then again the few that are more than that."""
+        """Copy each window as one run of rows. Then read again, row by row, the few windows that
+        need padding or a final observation, or that wrap around a ring."""
         if not self.finder.fits or not len(anchors):
             return self.row_by_row(anchors)
         if self.always_inside:

@@ -1,4 +1,4 @@
-"""Runs of consecutive steps inside one episode."""
+"""Runs of consecutive steps, inside one episode or along an environment's stream."""
 
 from __future__ import annotations
 
@@ -79,18 +79,21 @@ class Windows(View):
 
     def eligibility(self, store: Store) -> Eligibility:
         ahead = self.length - 1 - self.before
+        after = ahead if self.after is None else self.after
         return Eligibility(
             behind=self.before,
             padded=self.pad is not None,
             ahead=ahead,
-            overhang=0 if self.pad is None else ahead if self.after is None else self.after,
+            overhang=0 if self.pad is None else after,
             stride=self.stride,
             reads_next=self._reads_next(),
             crosses=self.cross_episodes,
         )
 
     def added_keys(self) -> list[str]:
-        return list(STREAM_KEYS) if self.cross_episodes else ["mask"] if self.pad else []
+        if self.cross_episodes:
+            return list(STREAM_KEYS)
+        return ["mask"] if self.pad else []
 
     def leaves(self, store: Store) -> list[Leaf]:
         return base.chosen_leaves(store, self.fields, self.length)

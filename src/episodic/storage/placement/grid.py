@@ -24,7 +24,7 @@ _MANY_CELLS = 4096  # from which finding the lanes that can take one copy each i
 
 
 def place_grid(ring: RingStore, rollout: Rollout, parts: Parts | None) -> list[Write]:
-    """The parts, if there are any, have been entered."""
+    """The writes that store a rollout. Call `Parts.enter` first, if it has parts."""
     lanes, resets = rollout.lanes, rollout.resets
     cells, heads = _Cells(ring, rollout), ring.heads.copy()
     heads[lanes] += len(rollout.ids) if resets is None else np.count_nonzero(~resets, 0)
@@ -33,7 +33,7 @@ def place_grid(ring: RingStore, rollout: Rollout, parts: Parts | None) -> list[W
         calling(cells.fill, ring.slots, ring.episodes.latest.slots[lanes]),
         calling(cells.copy, ring.ids, rollout.ids, False),
         *(
-            calling(cells.copy, column, rollout.values[path], path in ring.finals)
+            calling(cells.copy, column, rollout.values[path], path in ring.obs_paths)
             for path, column in ring.columns.items()
         ),
     ]

@@ -22,8 +22,10 @@ _END_MARKS = [marks.end_marks(np.array([False, True]), known).tolist() for known
 
 
 def place_step(ring: RingStore, step: OneStep, change: EpisodeChange) -> list[Write]:
-    """Its fields are in place already. The few episodes that begin or end are entered one at a
-    time, which takes a fifth of the time."""
+    """The writes that commit a step whose fields are in their rows already.
+
+    If few episodes begin or end, they are entered one at a time, which is five times as fast.
+    """
     cursor, latest = ring.cursor, ring.episodes.latest
     rows, row_marks = cursor.head_rows.copy(), cursor.all_plain.copy()
     ring.ids[rows], ring.slots[rows] = cursor.next_ids, latest.slots
@@ -73,6 +75,6 @@ def _wrap_observations(ring: RingStore, row_marks: Array) -> None:
     cursor = ring.cursor
     lanes = (cursor.head_rows == cursor.last_rows).nonzero()[0]
     first_rows = cursor.first_rows[lanes[row_marks[lanes] != UNSTORED]]
-    for path in ring.finals if len(first_rows) else ():
+    for path in ring.obs_paths if len(first_rows) else ():
         column = ring.columns[path]
         copy_rows(column, first_rows, column, first_rows + cursor.cycle)

@@ -85,7 +85,9 @@ def truncate(ring: RingStore, lanes: Index, change: EpisodeChange, finals_added:
     slots, heads = ring.episodes.latest.slots[lanes].astype(INT), ring.heads[lanes]
     for path, table in ring.finals.items():
         copy_rows(table, slots, ring.columns[path], ring.cursor.head_rows[lanes])
-    has_steps = ring.episodes.floor[slots] < heads  # otherwise it leaves nothing in the stream
+    has_steps = (
+        ring.episodes.first_added[slots] < heads
+    )  # otherwise it leaves nothing in the stream
     change.end(slots, heads, np.where(has_steps, TRUNCATED, LOST), True)
     finals_added[lanes] += has_steps
     change.note_lanes(lanes, finals_added[lanes], False)
@@ -98,5 +100,5 @@ def moving_heads(ring: RingStore, lanes: Index, heads: Index) -> list[Write]:
     return [
         *cursor.moving(heads - ring.heads, ring.marks),
         (ring.marks, cursor.rows_of(lanes, heads[lanes]), UNSTORED),
-        *(calling(cursor.mirror, ring.columns[path], lanes) for path in ring.finals),
+        *(calling(cursor.mirror, ring.columns[path], lanes) for path in ring.obs_paths),
     ]

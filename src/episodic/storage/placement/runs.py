@@ -19,7 +19,8 @@ from episodic.storage.ring_store import RingStore
 
 
 def place_runs(ring: RingStore, parts: Parts) -> list[Write]:
-    """The parts have been entered. Steps that later ones would evict are never written."""
+    """The writes that store a block, after `Parts.enter`. Steps that later ones would evict are
+    never written."""
     block, lanes, lengths = parts.block, parts.block.lanes, parts.block.lengths
     offsets, filled = offsets_of(lengths), lengths > 0
     row_marks = marks.of_steps(
@@ -35,9 +36,9 @@ def place_runs(ring: RingStore, parts: Parts) -> list[Write]:
         rows, sources, counts = ring.unbroken(lanes, first, counts, sources + lengths - counts)
         return Runs(sources, rows, counts)
 
-    of_values = in_order = runs_from(offsets[:-1])
+    from_values = in_order = runs_from(offsets[:-1])
     if not np.array_equal(block.sources, offsets[:-1]):
-        of_values = runs_from(block.sources)
+        from_values = runs_from(block.sources)
     last_parts = np.full(ring.num_lanes, -1, INT)
     last_parts[lanes] = np.arange(len(lanes))  # of a lane that is listed twice, the later counts
     used = (last_parts >= 0).nonzero()[0]
@@ -46,10 +47,13 @@ def place_runs(ring: RingStore, parts: Parts) -> list[Write]:
         calling(in_order.copy, row_marks, ring.marks),
         calling(in_order.copy, ids, ring.ids),
         calling(in_order.copy, parts.slots.astype(np.int32).repeat(lengths), ring.slots),
-        *(calling(of_values.copy, block.values[p], column) for p, column in ring.columns.items()),
         *(
-            calling(copy_rows, ring.columns[p], head_rows, of, latest)
-            for p, of in ring.finals.items()
+            calling(from_values.copy, block.values[path], column)
+            for path, column in ring.columns.items()
+        ),
+        *(
+            calling(copy_rows, ring.columns[path], head_rows, table, latest)
+            for path, table in ring.finals.items()
         ),
         *moving_heads(ring, used, parts.heads),
     ]
