@@ -17,6 +17,7 @@ from episodic.primitives.checks import range_of
 from episodic.primitives.environments import declared_autoreset, spaces_of
 from episodic.primitives.extras import needing
 from episodic.sources.buffer import Buffer
+from episodic.sources.inbox.writer import Writer
 from episodic.sources.schema import Spec, declared_specs
 from episodic.storage.frames.settings import Frames
 
@@ -29,7 +30,7 @@ with needing("gymnasium"):
 
 def record(
     env: Any,
-    buffer: Buffer | int | None = None,
+    buffer: Buffer | Writer | int | None = None,
     stats: EpisodeStats | None = None,
     *,
     autoreset: Any = None,
@@ -40,10 +41,10 @@ def record(
 ) -> Any:
     """`env`, single or vector, wrapped so that every reset and step reaches `.buffer` and `.stats`.
 
-    `buffer` is a Buffer, a capacity, or None for statistics alone. `step(action, **extras)`
-    stores extra fields. `autoreset` replaces the mode that the environment declares. Pass
-    `final_obs_known=False` for a "same_step" environment that gives no final observations. The
-    other options are `Buffer`'s, for the one that is made from a capacity.
+    `buffer` is a Buffer, a writer, a capacity, or None for statistics alone.
+    `step(action, **extras)` stores extra fields. `autoreset` replaces the mode that the environment
+    declares. Pass `final_obs_known=False` for a "same_step" environment that gives no final
+    observations. The other options are `Buffer`'s, for the one that is made from a capacity.
     """
     env = BanditVectorEnv(env) if isinstance(env, BanditEnv) else env
     if not isinstance(env, gymnasium.Env | VectorEnv):
@@ -56,7 +57,7 @@ def record(
     if not final_obs_known and mode != "same_step":
         raise ValueError(f"final_obs_known=False needs autoreset='same_step', not {mode!r}")
 
-    if buffer is not None and not isinstance(buffer, Buffer):
+    if buffer is not None and not isinstance(buffer, Buffer | Writer):
         spec = spaces_of(env) | dict(spec or {})
         buffer = Buffer(buffer, num_envs, mode, spec, frames=frames, folder=folder)
     elif (spec, frames, folder) != (None, None, None):

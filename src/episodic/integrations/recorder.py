@@ -16,6 +16,7 @@ from episodic.primitives.checks import as_array, as_flags
 from episodic.primitives.nest import Nest
 from episodic.sources.buffer import Buffer
 from episodic.sources.final_obs import MissingFinalObsError
+from episodic.sources.inbox.writer import Writer
 
 _UNKNOWN_FINAL_OBS = {"final_obs": None}
 
@@ -26,7 +27,7 @@ class Recorder:
     env: Any
 
     def __init__(
-        self, env: Any, buffer: Buffer | None, stats: EpisodeStats, final_obs_known: bool
+        self, env: Any, buffer: Buffer | Writer | None, stats: EpisodeStats, final_obs_known: bool
     ) -> None:
         super().__init__(env)  # type: ignore[call-arg]
         self.buffer, self.stats, self._final_obs_known = buffer, stats, final_obs_known

@@ -15,6 +15,7 @@ from interrupting import ctrl_c, run_until_line, works_in_another_thread
 from support import assert_same, everything
 
 import episodic as ep
+from episodic.integrations.gymnasium import record
 
 NESTED = {
     "obs": {"image": ep.Spec((2, 3), np.uint8), "pair": (ep.Spec((), int), ep.Spec((2,), "f4"))},
@@ -296,3 +297,18 @@ def test_an_interrupt_in_flush_loses_and_repeats_no_step():
     assert line > 100
     inbox.receive()
     assert_same_under_every_view(inbox.buffer, direct)
+
+
+@pytest.mark.parametrize("num_envs", [None, 3])
+def test_the_gymnasium_wrapper_feeds_a_writer(num_envs):
+    env = gym.make_vec("CartPole-v1", num_envs, "sync") if num_envs else gym.make("CartPole-v1")
+    direct, received = ep.Buffer.for_env(env, 3000), ep.Buffer.for_env(env, 3000)
+    with ep.Inbox(received, 1) as inbox, inbox.writer(0) as writer:
+        env = record(record(env, direct), writer)
+        env.reset(seed=0)
+        for _ in range(200):
+            _, _, terminated, _, _ = env.step(env.action_space.sample())
+            if not num_envs and terminated:
+                env.reset()
+    assert received.num_episodes > 3
+    assert_same_under_every_view(received, direct)
