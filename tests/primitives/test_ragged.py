@@ -78,6 +78,7 @@ def test_arithmetic_keeps_the_offsets():
     r = Ragged.from_list([[1, 2], [3]])
     assert (1 - r * 10 + r)[0].tolist() == [-8, -17]
     assert (np.float32(2) * np.abs(-r) > 3).sum().tolist() == [1, 1]
+    assert r.to_go(0.5).astype(np.float32)[0].dtype == np.float32
     assert pickle.loads(pickle.dumps(r)).offsets.tolist() == [0, 2, 3]
     assert Ragged.from_list([[1], []]).max(empty=-1).tolist() == [1, -1]
     with pytest.raises(ValueError, match="different offsets"):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import os
 import pathlib
 import re
@@ -15,12 +14,10 @@ from typing import Any
 import h5py
 
 from episodic.formats.containers import hdf5, npz
-from episodic.formats.errors import blaming
+from episodic.formats.number_order import in_number_order
 from episodic.formats.options import LoadOptions
 from episodic.formats.stored import Stored
 from episodic.primitives.nest import Path
-
-_DIGITS = re.compile("[0-9]+")
 
 
 class Evidence:
@@ -34,7 +31,6 @@ class Evidence:
         self.path, self._max_bytes = path, max_bytes
         self._closing = contextlib.ExitStack()
         self._others: dict[pathlib.Path, Evidence] = {}
-        self._json: dict[pathlib.Path, Any] = {}
 
     def __enter__(self) -> Evidence:
         return self
@@ -76,14 +72,6 @@ class Evidence:
     @functools.cached_property
     def npz_files(self) -> list[pathlib.Path]:
         return self.files(r".*\.npz")
-
-    def json(self, path: str | pathlib.Path) -> Any:
-        """The content of a JSON file: a string names one in this folder, and a Path any other."""
-        file = self.path / path if isinstance(path, str) else path
-        if file not in self._json:
-            with blaming(file.name):
-                self._json[file] = json.loads(file.read_bytes())
-        return self._json[file]
 
     @functools.cached_property
     def start(self) -> bytes:
@@ -140,17 +128,3 @@ class Evidence:
     def attributes(self) -> dict[str, Any]:
         """Those of an HDF5 file's root."""
         return self.hdf5.attributes() if self.is_hdf5 else {}
-
-
-def in_number_order(name: str) -> str:
-    """A key to sort by.
-
-    >>> sorted(["demo_10", "demo_9"], key=in_number_order)
-    ['demo_9', 'demo_10']
-    """
-    return _DIGITS.sub(_after_its_length, name)
-
-
-def _after_its_length(number: re.Match[str]) -> str:
-    digits = number[0].lstrip("0")
-    return chr(min(len(digits), 31)) + digits

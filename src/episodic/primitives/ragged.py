@@ -115,6 +115,10 @@ class Ragged(NDArrayOperatorsMixin):
             raise ValueError("the two Raggeds have different offsets, so their rows do not match")
         return other._values
 
+    def astype(self, dtype: Any) -> Ragged:
+        """A copy of the values in another dtype, with the same offsets."""
+        return Ragged.unchecked(self._values.astype(dtype), self._offsets)
+
     def sum(self) -> Array:
         """[E, ...]; 0 for an empty row. Floats add up in float64, integers in 64 bits."""
         return self._reduce(np.add, _accumulator(self._values.dtype), 0)

@@ -74,20 +74,6 @@ def take_next_obs(columns: dict[Path, Array]) -> dict[Path, Array]:
     return {("obs", *path[1:]): columns.pop(path) for path in nest.under(columns, "next_obs")}
 
 
-def require_same_layout(groups: Sequence[Mapping[Path, Array]], noun: str) -> None:
-    """Refuse columns that cannot be joined, as their paths or the shapes of their rows differ."""
-    first = groups[0]
-    for number, group in enumerate(groups):
-        if group.keys() != first.keys():
-            nest.require_same_paths(first, group, f"{noun} {number}")
-        for path, column in group.items():
-            if column.shape[1:] != first[path].shape[1:]:
-                raise ValueError(
-                    f"{nest.name_of(path)} has rows of shape {column.shape[1:]} in {noun} "
-                    f"{number}, but {first[path].shape[1:]} in {noun} 0"
-                )
-
-
 def shared_metadata(every: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The entries on which all agree."""
     return {

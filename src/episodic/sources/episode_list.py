@@ -19,6 +19,7 @@ from episodic.primitives.nest import Path
 from episodic.sources import assemble
 from episodic.sources.assemble import Parts
 from episodic.sources.boundaries import broken_pairs, differing_rows, require_no_hidden_ends
+from episodic.sources.concatenating import require_joinable
 from episodic.storage.marks import FLAGS
 
 Result = TypeVar("Result")
@@ -145,7 +146,8 @@ def _concatenated(path: Path, arrays: list[Array], offsets: Index) -> Array:
     try:
         run_shared(copies)
     except ValueError:
-        assemble.require_same_layout([{path: array} for array in arrays], "episode")
+        for number, array in enumerate(arrays):
+            require_joinable({path: array}, f"episode {number}", {path: arrays[0]}, "episode 0")
         raise
     return as_array(nest.name_of(path), column)
 

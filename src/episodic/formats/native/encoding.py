@@ -167,8 +167,6 @@ class Encoder:
             if not is_generator:
                 self._hold(value.guard())
             state = generator_state(value) if is_generator else value.state()
-            if tag == "VideoStore":  # these pieces say where the packets lie
-                state["data"] = value.packets.as_pieces()
             entry["state"] = self._state(state, name, () if is_generator else value.mappable)
         number = self._seen[identity][0]
         if "state" not in self._objects[number]:

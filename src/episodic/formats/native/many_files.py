@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from episodic.formats.errors import blaming
 from episodic.formats.native import layout, reader
 from episodic.formats.native.links import MOST_MAPPED
+from episodic.formats.number_order import in_number_order
 from episodic.formats.options import LoadOptions
 from episodic.primitives.state import restored
 from episodic.sources.concatenating import joined_state
@@ -42,7 +43,7 @@ def _order(name: str) -> tuple[bool, str]:
     """What was saved there, by the numbers in its name, comes before what was appended."""
     if APPENDED_NAME.fullmatch(name):
         return True, name
-    return False, re.sub("[0-9]+", lambda number: number[0].zfill(20), name)
+    return False, in_number_order(name)
 
 
 def read(

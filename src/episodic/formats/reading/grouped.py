@@ -14,7 +14,7 @@ import numpy as np
 from episodic.formats.containers.hdf5 import Group
 from episodic.formats.containers.threads import in_threads
 from episodic.formats.errors import blaming
-from episodic.formats.evidence import in_number_order
+from episodic.formats.number_order import in_number_order
 from episodic.formats.options import Item, LoadOptions
 from episodic.formats.reading import fields
 from episodic.formats.stored import Stored

@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from episodic.primitives.arrays import Array, Index, largest, pieces, read_only, smallest
 from episodic.primitives.checks import as_integers
-from episodic.primitives.memory import TooLargeError, describe_bytes, memory_size
+from episodic.primitives.memory import require_memory
 from episodic.primitives.pieces import Pieces
 from episodic.primitives.state import Saveable, State
 from episodic.storage.frames.errors import FrameError
@@ -186,11 +186,8 @@ def decode_rows(store: FrameStore, stack_axis: int | None, keys: Sequence[Array]
     """The rows that each array of keys names. All their frames are read from `store` at once."""
     flat = keys[0].ravel() if len(keys) == 1 else np.concatenate([np.zeros(0, int), *keys], None)
     needed = len(flat) * store.frame_bytes
-    if needed > _WORTH_CHECKING and needed > memory_size():
-        raise TooLargeError(
-            f"{len(flat):,} frames take {describe_bytes(needed)} when decoded, which is more than "
-            "there is memory; read fewer at a time"
-        )
+    if needed > _WORTH_CHECKING:
+        require_memory(needed, f"decoding {len(flat):,} frames", "read fewer at a time")
     frames, decoded, start = store.read(flat), [], 0
     for each in keys:
         rows = frames[start : start + each.size].reshape(each.shape + store.shape)

@@ -12,7 +12,6 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, offsets_of, ranges
 from episodic.primitives.checks import as_integers, with_shape
-from episodic.primitives.pieces import Pieces
 from episodic.primitives.state import State
 from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
@@ -181,16 +180,9 @@ class VideoStore(FrameStore):
         return VideoStore(packets, leads, self.setups, numbers, self.depth), kept
 
     def state(self) -> State:
-        keys = np.arange(1, self.count + 1)
-        offsets = offsets_of(self.packets.sizes(keys))
-
-        def data() -> Iterator[Array]:
-            for blobs in self.packets.read_in_pieces(keys):
-                yield np.frombuffer(b"".join(blobs), np.uint8)
-
         return {
-            "data": Pieces((int(offsets[-1]),), np.dtype(np.uint8), data),
-            "offsets": offsets,
+            "data": self.packets.as_pieces(),
+            "offsets": offsets_of(self.packets.sizes(np.arange(1, self.count + 1))),
             "leads": self.leads,
             "setups": [dataclasses.asdict(setup) for setup in self.setups],
             "setup_numbers": self.setup_numbers,

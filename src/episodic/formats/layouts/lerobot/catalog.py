@@ -10,10 +10,10 @@ import numpy as np
 
 from episodic.formats.containers import arrow
 from episodic.formats.errors import blaming
-from episodic.formats.evidence import in_number_order
 from episodic.formats.layouts.lerobot.columns import whole_numbers
 from episodic.formats.layouts.lerobot.folder import Folder
 from episodic.formats.layouts.lerobot.info import INFO, Info
+from episodic.formats.number_order import in_number_order
 from episodic.primitives.arrays import Array, Index
 from episodic.primitives.checks import whole_number
 

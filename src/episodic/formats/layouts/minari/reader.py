@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from episodic.formats.containers import json_files
 from episodic.formats.containers.hdf5 import Group, Unchecked, checked
+from episodic.formats.errors import blaming
 from episodic.formats.evidence import Evidence
 from episodic.formats.layouts.minari.jpeg import Jpegs
 from episodic.formats.layouts.minari.spaces import Space, declared_spaces
@@ -22,6 +24,7 @@ from episodic.primitives import nest
 from episodic.primitives.nest import Nest, Path
 from episodic.sources.episodes import Episodes
 
+_DEEPEST_METADATA = 500  # it may hold a user's own values, which 0.1.0 wrote at any depth
 NAMES = {
     "observations": "obs",
     "actions": "action",
@@ -72,7 +75,8 @@ def read(evidence: Evidence, options: LoadOptions) -> Episodes:
     file = evidence.at(main).hdf5
     metadata = file.attributes()  # before 0.5.0, it was all in the attributes
     if _has_metadata(main):
-        metadata |= evidence.json(main.with_name("metadata.json"))
+        with blaming("metadata.json"):
+            metadata |= json_files.read(main.with_name("metadata.json"), _DEEPEST_METADATA)
     moved, padded = metadata.pop(MOVED, []), metadata.pop(PADDED, [])
     groups = grouped.episode_groups(file.root, _EPISODE.fullmatch, options)
     require_all_episodes(metadata, groups.total)
