@@ -75,7 +75,7 @@ def write_robomimic(path):
 
 def write_ogbench(path):
     if not path.exists():
-        steps = workload.steps(STANDARD)
+        steps = workload.steps(Workload(999 * 1001, shortest=1001, longest=1001))
         ends = steps["terminated"] | steps["truncated"]
         np.savez_compressed(
             path, observations=steps["obs"], actions=steps["action"], terminals=ends

@@ -235,5 +235,27 @@ def run_python(code, *arguments):
     return output_of(["-c", textwrap.dedent(code), *arguments])
 
 
+PEAK = """
+    import sys
+    import episodic as ep
+
+    def status(key):
+        (line,) = (line for line in open("/proc/self/status") if line.startswith(key))
+        return int(line.split()[1]) * 1024
+
+    ep.load(sys.argv[1], episodes=[0])
+    before = status("VmRSS")
+    nbytes = ep.load(sys.argv[1]).nbytes
+    print((status("VmHWM") - before) / nbytes)
+"""
+
+
+def relative_peak_of_loading(path):
+    """The most resident memory that a load adds, over the size of what it gives."""
+    if sys.platform != "linux":
+        pytest.skip("it reads the peak as Linux reports it")
+    return float(run_python(PEAK, path))
+
+
 def run_example(name, folder, *arguments):
     return output_of([ROOT / "examples" / name, *arguments], folder)

@@ -1,14 +1,13 @@
 """What a load takes: memory, and threads."""
 
 import json
-import sys
 import tracemalloc
 
 import h5py
 import numpy as np
 import pytest
 from layout_writers import LAYOUTS, make_episodes, write_layout
-from support import flat_arrays, run_python, write_hdf5
+from support import flat_arrays, relative_peak_of_loading, run_python, write_hdf5
 
 import episodic as ep
 
@@ -22,28 +21,12 @@ def with_peak(path, **options):
         tracemalloc.stop()
 
 
-PEAK = """
-    import sys
-    import episodic as ep
-
-    def status(key):
-        (line,) = (line for line in open("/proc/self/status") if line.startswith(key))
-        return int(line.split()[1]) * 1024
-
-    ep.load(sys.argv[1], episodes=[0])
-    before = status("VmRSS")
-    nbytes = ep.load(sys.argv[1]).nbytes
-    print((status("VmHWM") - before) / nbytes)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak as Linux reports it")
 def test_many_minari_episodes_take_little_memory_beyond_their_arrays(tmp_path):
     path = write_layout(tmp_path, LAYOUTS["minari"](make_episodes([200])))
     with h5py.File(path, "a") as file:
         for number in range(1, 2000):
             file.copy("episode_0", f"episode_{number}")
-    assert float(run_python(PEAK, path)) < 1.3
+    assert relative_peak_of_loading(path) < 1.3
 
 
 @pytest.mark.parametrize("declared", [5, 4, 6, None, "5"])

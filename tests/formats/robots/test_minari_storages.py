@@ -87,6 +87,7 @@ def test_tables_hold_the_same_as_hdf5(written, storage):
 
 
 @tables
+@pytest.mark.skipif(minari.__version__ == "0.5.3", reason="it has no jpeg_encoding option")
 def test_images_that_are_not_jpeg_are_exact(tmp_path, storage):
     data = ep.load(write(tmp_path, storage, jpeg_encoding=False))
     assert_same(data[2]["obs"]["camera"], episode(2, 3).observations["camera"][:-1])

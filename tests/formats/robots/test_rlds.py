@@ -1,14 +1,13 @@
 """RLDS folders: what is read, which last row, and which damage is named."""
 
 import json
-import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
 import robot_writers as write
 from robot_writers import TEXT, example, features, image, sequence, tensor
-from support import assert_same, everything, sample_file
+from support import assert_same, everything, relative_peak_of_loading, sample_file
 
 import episodic as ep
 from episodic.formats import loading
@@ -304,11 +303,8 @@ def test_loading_holds_little_more_than_what_it_reads(tmp_path):
     payload = example({"steps/is_last": np.arange(100) == 99, "steps/x": np.ones((100, 500))})
     steps = {"is_last": tensor("bool"), "x": tensor("float32", 500)}
     write.write_rlds(tmp_path, steps, {"train": [[payload] * 250]})
-    tracemalloc.start()
+    assert relative_peak_of_loading(tmp_path) < 1.3
     data = ep.load(tmp_path)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.3 * data.nbytes
     assert_same(loading.read(tmp_path, LoadOptions(scratch=str(tmp_path)), {}), data)
 
 
