@@ -175,12 +175,12 @@ def test_a_block_a_dataset_and_single_adds_agree(mode, infos):
     ("length", "chance"), [(40, 0), (40, 0.005), (40, 0.2), (101, 0), (250, 0.01)]
 )
 def test_large_blocks_equal_their_adds(mode, length, chance):
-    rng, buffers = np.random.default_rng(0), [ep.Buffer(100 * 128, 128, mode) for _ in range(2)]
+    rng, buffers = np.random.default_rng(0), [ep.Buffer(100 * 256, 256, mode) for _ in range(2)]
     for buffer in buffers:
-        buffer.start(np.zeros((128, 3)))
+        buffer.start(np.zeros((256, 3)))
     for _ in range(6):
-        obs, final = rng.random((2, length, 128, 3))
-        ends = (rng.random((length, 128)) < chance) & (np.arange(length) % 2 == 1)[:, None]
+        obs, final = rng.random((2, length, 256, 3))
+        ends = (rng.random((length, 256)) < chance) & (np.arange(length) % 2 == 1)[:, None]
         fields = (obs[..., 0], obs, obs[..., 1], ends & (obs[..., 2] < 0.5), ends)
         ids = buffers[0].add_rollout(*fields, {"final_obs": final} if mode == "same_step" else None)
         for t, row in enumerate(zip(*fields)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -16,6 +17,22 @@ INT, DOUBLE = np.dtype(np.int64), np.dtype(np.float64)
 def constant(value: float, dtype: Any = INT) -> Array:
     """A 0-d array, which NumPy combines with a small array twice as fast as a Python number."""
     return np.array(value, dtype)
+
+
+def true_before(mask: Array) -> Index:
+    """For a mask [T, K], how many are true above each row, and in all: [T + 1, K].
+
+    >>> true_before(np.array([[True, False], [True, True]])).tolist()
+    [[0, 0], [1, 0], [2, 1]]
+    """
+    counts = np.zeros((len(mask) + 1, mask.shape[1]), INT)
+    if mask.shape[1] < 256:
+        mask.cumsum(0, out=counts[1:])
+        return counts
+    counts[1:] = mask
+    for above, row in itertools.pairwise(counts):  # `cumsum` would walk down one column at a time
+        row += above
+    return counts
 
 
 def offsets_of(lengths: Index) -> Index:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives import nest
-from episodic.primitives.arrays import INT, Array, Index, has_false, has_true
+from episodic.primitives.arrays import INT, Array, Index, has_false, has_true, true_before
 from episodic.primitives.nest import Nest, Path
 from episodic.sources import final_obs, schema
 from episodic.sources.feed import Feed
@@ -107,7 +107,7 @@ def _step_ids(feed: Feed, lanes: Index, length: int, resets: Array | None) -> In
         return (
             newest + np.arange(num_lanes, (length + 1) * num_lanes, num_lanes, dtype=INT)[:, None]
         )
-    ids: Index = (~resets).cumsum(0, dtype=INT)
+    ids = true_before(~resets)[1:]
     ids *= num_lanes
     ids += newest
     ids[resets] = -1

@@ -238,7 +238,7 @@ class Ring(RingStore):
 
     def collect(self, needed: int = 0) -> None:
         """Free the slots of evicted episodes, and put the others in order."""
-        first, stop = self.extent(np.arange(len(self.start)))
+        first, stop = self.extent(slice(None))
         most = self.capacity + self.num_lanes
         writes = self.episodes.collecting(first < stop, needed, most, self._grown_finals)
         self.journal.commit([*writes, calling(self.link_episode_table)])

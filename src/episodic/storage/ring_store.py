@@ -107,7 +107,7 @@ class RingStore:
             rows += rows // constant(used) * constant(self.cursor.width - used)
         return rows
 
-    def extent(self, slots: Index) -> tuple[Index, Index]:
+    def extent(self, slots: Index | slice) -> tuple[Index, Index]:
         episodes = self.episodes
         if self.num_lanes == 1:
             oldest, heads = self._only_lane

@@ -8,13 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from episodic.primitives.arrays import (
-    INT,
-    Array,
-    Index,
-    as_records,
-    ranges,
-)
+from episodic.primitives.arrays import INT, Array, Index, as_records, ranges, true_before
 from episodic.primitives.journal import Write, calling
 from episodic.storage.blocks import Rollout
 from episodic.storage.placement.parts import Parts, moving_heads
@@ -72,8 +66,7 @@ class _Cells:
             if resets is None:
                 steps_before = np.arange(length + 1, dtype=INT)[:, None]
             else:
-                steps_before = np.zeros((length + 1, len(lanes)), INT)
-                np.cumsum(~resets[:, self._scattered], 0, out=steps_before[1:])
+                steps_before = true_before(~_columns(resets, self._scattered))
             self._rows = ring.lane_rows(lanes, ring.heads[lanes] + steps_before)  # [T + 1, K]
 
     def fill(self, column: Array, by_lane: Array) -> None:

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from episodic.primitives.arrays import (
-    INT,
-    Array,
-    copy_rows,
-    singly,
-)
+from episodic.primitives.arrays import INT, Array, copy_rows, put_rows, singly
 from episodic.primitives.journal import Write
 from episodic.storage import marks
 from episodic.storage.blocks import OneStep
@@ -43,25 +38,25 @@ def place_step(ring: RingStore, step: OneStep, change: EpisodeChange) -> list[Wr
 def _end(ring: RingStore, step: OneStep, change: EpisodeChange, lanes: Some, number: int) -> Some:
     """End the episodes of all ending lanes, or of the one with this number. Returns their marks."""
     latest = ring.episodes.latest
-    picks: Some
     slots: Some
     rows: Some
     stops: Some
     finals_added: Some
     if type(lanes) is int:
-        picks = number
         end_marks = _END_MARKS[step.known][step.terminated.item(number)]
         slots, rows = latest.slots.item(lanes), ring.cursor.head_rows.item(lanes)
         stops, finals_added = ring.heads.item(lanes) + 1, latest.finals_added.item(lanes)
     else:
-        picks, end_marks = np.arange(len(lanes)), marks.end_marks(step.terminated, step.known)
+        end_marks = marks.end_marks(step.terminated, step.known)
         slots, rows = latest.slots[lanes].astype(INT), ring.cursor.head_rows[lanes]
         stops, finals_added = ring.heads[lanes] + 1, latest.finals_added[lanes]
     for path, table in ring.finals.items():
-        if step.final_obs is not None:
-            copy_rows(table, slots, step.final_obs[path], picks)
-        else:  # an unknown one is stood in for by the last step's own observation
+        if step.final_obs is None:  # an unknown one is stood in for by the last step's own
             copy_rows(table, slots, ring.columns[path], rows + step.known)
+        elif type(lanes) is int:
+            table[slots] = step.final_obs[path][number]
+        else:
+            put_rows(table, slots, step.final_obs[path])
     finals_added += end_marks != LOST
     change.end(slots, stops, end_marks, step.known)
     change.note_lanes(lanes, finals_added, False)
