@@ -87,7 +87,10 @@ def all_ending(num_envs):
         buffer = ep.Buffer(STANDARD.steps, num_envs, "same_step")
         action, obs, reward, _, never = workload.env_outputs(STANDARD, num_envs)[0]
         buffer.start(obs)
-        return partial(buffer.add, action, obs, reward, ~never, never, {"final_obs": obs})
+        add = partial(buffer.add, action, obs, reward, ~never, never, {"final_obs": obs})
+        for _ in range(2 * STANDARD.steps // num_envs):  # until the table of episodes stops growing
+            add()
+        return add
 
     return Job(
         f"add, {num_envs:,} environments that all end",

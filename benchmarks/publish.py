@@ -40,8 +40,8 @@ def loss_line(row):
 def page_text(results):
     order = [name for name in SUITES if name in results]
     order += [name for name in results if name not in SUITES]
-    methods = {row["method"] for suite in results.values() for row in suite["rows"]}
-    parts, losses = [f"Each time is {', or '.join(sorted(methods))}."], []
+    method = results["loops"]["rows"][0]["method"]
+    parts, losses = [f"Unless a section says otherwise, each time is {method}."], []
     for name in order:
         rows = results[name]["rows"]
         losses += filter(is_loss, rows)

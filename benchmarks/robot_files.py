@@ -219,6 +219,7 @@ def pusht_job(folder, what, fields, batch_size, target):
         floors={} if "uint8" in what else {FLOOR: partial(bare_windows, fields, batch_size)},
         floor_target=0.9,
         rounds=7,
+        on_page=True,
     )
 
 
@@ -231,6 +232,7 @@ def rlds_job(name, written):
             "TensorFlow Datasets": lambda: as_tfds_gives_it(written()),
         },
         target=3,
+        on_page=True,
         floors={"read and checksum": lambda: read_and_verify(written())},
         rounds=7,
     )

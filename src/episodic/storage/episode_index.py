@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from episodic.primitives.arrays import INT, Array, Index
+from episodic.primitives.arrays import INT, Array, Index, has_true
 from episodic.primitives.journal import Write, setting
 from episodic.primitives.nest import Path
 from episodic.storage.marks import LOST, PLAIN
@@ -87,10 +87,13 @@ class EpisodeIndex:
         in_use = is_stored.copy()
         in_use[latest.slots] = in_use[0] = True
         taken, free = self.order[in_use[self.order]], np.flatnonzero(~in_use)
-        taken = taken[self.ids[taken].argsort(kind="stable")]
+        ids = self.ids[taken]
+        if has_true(ids[1:] < ids[:-1]):
+            by_id = ids.argsort(kind="stable")
+            taken, ids = taken[by_id], ids[by_id]
         writes: list[Write] = [(self.stop, free, _NOTHING)]
         if needed and len(free) < needed + size // 8:  # collecting again soon would cost too much
-            new_size = max(min(size * 5 // 4, most * 8 // 7), size) + needed + 8
+            new_size = max(min(size, most) * 5 // 4, size) + needed + 8
             grown = {name: np.zeros(new_size, dtype) for name, dtype in _DTYPES.items()}
             for name, array in grown.items():
                 array[:size] = getattr(self, name)
@@ -101,7 +104,7 @@ class EpisodeIndex:
         return [
             *writes,
             setting(self, "order", np.append(taken, free)),
-            setting(self, "ordered_ids", np.append(self.ids[taken], np.zeros_like(free))),
+            setting(self, "ordered_ids", np.append(ids, np.zeros_like(free))),
             (latest.counts, NUM_TAKEN, len(taken)),
         ]
 
