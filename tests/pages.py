@@ -18,7 +18,7 @@ FRAMEWORKS = {
     "tensordict",
     "torch",
 }
-_BLOCK = re.compile(r"```py(?:thon)?\n(.*?)```", re.DOTALL)
+_BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
 
 
 def current_pages():
@@ -58,6 +58,11 @@ def before_ray(text):
     Ray reaches outside the machine unless it is started with care, so its own tests run those."""
     starts = (block.start() for block in _BLOCK.finditer(text) if "ray" in libraries(block[1]))
     return text[: next(starts, None)]
+
+
+def blocks_for_ray(text):
+    """The blocks that `before_ray` leaves out."""
+    return _BLOCK.findall(text[len(before_ray(text)) :])
 
 
 def with_code(pages, frameworks):

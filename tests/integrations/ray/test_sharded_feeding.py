@@ -1,10 +1,10 @@
 """Writers on Ray, the rate limiter, and the documentation's program."""
 
 import copy
-import re
 import socket
 
 import numpy as np
+import pages
 import pytest
 from actors import SPEC, act, act_and_close, assert_real
 from support import ROOT, assert_same, everything
@@ -154,8 +154,7 @@ def test_many_writers_share_the_shards_and_the_capacity(make):
 
 
 def test_the_scaling_page_runs_on_ray(ray, tmp_path, monkeypatch):
-    """Its blocks for Ray are marked `py`, so that the other tests of the docs leave them out."""
-    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/scaling.md").read_text(), re.DOTALL)
+    blocks = pages.blocks_for_ray((ROOT / "docs/scaling.md").read_text("utf-8"))
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks), {"__name__": "__main__"})
     assert blocks and list(tmp_path.glob("*/shard-0.h5"))
