@@ -85,6 +85,11 @@ def run_shared(tasks: Sequence[Callable[[], Result]], threads: int = 2) -> list[
     return [results[at] if at in results else task() for at, task in enumerate(tasks)]
 
 
+def run_on_every_core(tasks: Sequence[Callable[[], object]]) -> None:
+    """For codecs, which release the interpreter's lock. Errors are raised here."""
+    run_shared(tasks, num_threads())
+
+
 def take_rows(column: Array, rows: Index) -> Array:
     """`column.take(rows, 0, mode="clip")`. The helper takes part of a large one."""
     width = row_bytes(column)

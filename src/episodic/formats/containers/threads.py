@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from episodic.primitives.helper_thread import num_threads
+
 Item = TypeVar("Item")
-_MOST_THREADS = 8
 
 
 def in_threads(work: Callable[[Item], None], items: Iterable[Item]) -> None:
@@ -19,7 +19,7 @@ def in_threads(work: Callable[[Item], None], items: Iterable[Item]) -> None:
     Only the calling thread iterates over `items`, and it stays a few items ahead at most. It also
     works whenever the others are busy, so all is done even if no thread can start, as at exit.
     """
-    count = min(_MOST_THREADS, os.cpu_count() or 1) - 1
+    count = num_threads() - 1
     waiting: queue.SimpleQueue[tuple[Item] | None] = queue.SimpleQueue()
     errors: list[BaseException] = []
 

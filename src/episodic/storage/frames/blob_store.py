@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index, offsets_of
-from episodic.primitives.helper_thread import num_threads
+from episodic.primitives.helper_thread import num_threads, run_on_every_core
 from episodic.primitives.state import State
-from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
 from episodic.storage.frames.codecs import Codec, Decode, Raw, Zstd, codec_from
 from episodic.storage.frames.errors import FrameError
@@ -49,7 +48,7 @@ class BlobStore(FrameStore):
             for at in range(0, len(keys), step)
         ]
         if threads_pay:
-            threads.run_all(tasks)
+            run_on_every_core(tasks)
             return
         for task in tasks:
             task()

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from episodic.primitives.arrays import Array, Index
+from episodic.primitives.helper_thread import run_on_every_core
 from episodic.primitives.state import State
-from episodic.storage.frames import threads
 from episodic.storage.frames.blob_store import BlobStore
 from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.foreign_codecs import Blosc
@@ -50,7 +50,7 @@ class ChunkStore(FrameStore):
             if (frame := self._remembered.get(key)) is not None:
                 out[rows[at]], is_new[at] = frame, False
         keys, rows = keys[is_new], rows[is_new]
-        threads.run_all(
+        run_on_every_core(
             [
                 functools.partial(self._read_chunk, chunk, keys[run], out, rows[run])
                 for chunk, run in equal_runs(self._chunks_of(keys))

@@ -12,8 +12,8 @@ import numpy as np
 
 from episodic.primitives.arrays import INT, Array, Index, offsets_of, ranges
 from episodic.primitives.checks import as_integers, with_shape
+from episodic.primitives.helper_thread import run_on_every_core
 from episodic.primitives.state import State
-from episodic.storage.frames import threads
 from episodic.storage.frames.blobs import ArrayBlobs, Blob, Blobs, ChosenBlobs
 from episodic.storage.frames.errors import FrameError
 from episodic.storage.frames.recycling import recycled_empty
@@ -95,7 +95,7 @@ class VideoStore(FrameStore):
             for first, start, stop in zip(firsts.tolist(), bounds, bounds[1:])
         ]
         if len(keys) * self.frame_bytes >= _WORTH_THREADS:
-            threads.run_all(tasks)
+            run_on_every_core(tasks)
             return
         for task in tasks:
             task()

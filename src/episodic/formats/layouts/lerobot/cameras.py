@@ -18,8 +18,8 @@ from episodic.formats.containers.mp4.reader import read_table
 from episodic.formats.containers.mp4.table import ENTRIES
 from episodic.formats.containers.mp4.writer import Mp4Writer
 from episodic.primitives.arrays import INT, Array, Index
+from episodic.primitives.helper_thread import run_on_every_core
 from episodic.sources.columns import Column
-from episodic.storage.frames import threads
 from episodic.storage.frames.blob_store import BlobStore
 from episodic.storage.frames.column import FrameColumn
 from episodic.storage.frames.files import FileBlobs
@@ -114,7 +114,7 @@ def images(column: Column, rows: slice) -> list[bytes]:
     def encode_one(at: int) -> None:
         files[at] = encode(frames[at].tobytes())
 
-    threads.run_all([functools.partial(encode_one, at) for at in range(len(frames))])
+    run_on_every_core([functools.partial(encode_one, at) for at in range(len(frames))])
     return files
 
 
